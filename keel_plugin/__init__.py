@@ -1,0 +1,79 @@
+"""A memory for LangGraph agents that earns its place.
+
+The names in `__all__`, and `keel_plugin.server`, are public. Every other module is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from keel_plugin.agents.middleware import KeelMiddleware
+    from keel_plugin.agents.nodes import KeelState, recall_node, review_node, with_advice
+    from keel_plugin.checks import Check
+    from keel_plugin.distillation import Distillation
+    from keel_plugin.episode import Episode
+    from keel_plugin.errors import KeelError
+    from keel_plugin.formats.junit import checks_from_junit
+    from keel_plugin.measure.report import Report
+    from keel_plugin.measure.streams import evaluate
+    from keel_plugin.memory import Keel
+    from keel_plugin.policy import Policy
+    from keel_plugin.records import Advice, Changes, Explanation, Item
+    from keel_plugin.skills.scan import scan_skills
+
+__all__ = [
+    "Advice",
+    "Changes",
+    "Check",
+    "Distillation",
+    "Episode",
+    "Explanation",
+    "Item",
+    "Keel",
+    "KeelError",
+    "KeelMiddleware",
+    "KeelState",
+    "Policy",
+    "Report",
+    "checks_from_junit",
+    "evaluate",
+    "recall_node",
+    "review_node",
+    "scan_skills",
+    "with_advice",
+]
+
+# Each name is imported on first use, because LangGraph and Chroma take seconds to load.
+_HOMES = {
+    "Advice": "records",
+    "Changes": "records",
+    "Check": "checks",
+    "Distillation": "distillation",
+    "Episode": "episode",
+    "Explanation": "records",
+    "Item": "records",
+    "Keel": "memory",
+    "KeelError": "errors",
+    "KeelMiddleware": "agents.middleware",
+    "KeelState": "agents.nodes",
+    "Policy": "policy",
+    "Report": "measure.report",
+    "checks_from_junit": "formats.junit",
+    "evaluate": "measure.streams",
+    "recall_node": "agents.nodes",
+    "review_node": "agents.nodes",
+    "scan_skills": "skills.scan",
+    "with_advice": "agents.nodes",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,29 @@
+"""The errors that keel raises. Each message names the cause and the mend."""
+
+
+class KeelError(Exception):
+    """The base of every error that a user can cause."""
+
+
+class InputError(KeelError, ValueError):
+    """An argument, a record or a file that keel cannot accept."""
+
+
+class NotFoundError(KeelError, LookupError):
+    """No such item, run or thread."""
+
+
+class BudgetError(KeelError):
+    """The line budget has no room for what a person asked."""
+
+
+class LedgerError(KeelError):
+    """The ledger cannot be opened, read or written."""
+
+
+class EmbedderError(KeelError):
+    """The embedding model cannot be loaded or used."""
+
+
+class ModelError(KeelError):
+    """The reviewer's chat model cannot be loaded or reached."""

@@ -1,0 +1,1 @@
+"""The only truth. The ledger applies decisions and makes none."""

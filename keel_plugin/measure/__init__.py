@@ -1,0 +1,1 @@
+"""Whether memory helps: the holdout, the report and task streams."""

@@ -1,0 +1,1 @@
+"""The reviewers. They propose, and the gate decides."""

@@ -1,0 +1,136 @@
+"""Compares and cleans lines of text, in any script."""
+
+import re
+import unicodedata
+from difflib import SequenceMatcher
+from functools import lru_cache
+
+# Scripts that put no spaces between words: Thai to Khmer, kana and Han.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_INDIC_MARKS = "\u0900-\u0963\u0966-\u0dff"
+_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:(?![{_UNSPACED}])[^\W_]|[{_INDIC_MARKS}])+(?:'t\b)?|[<>!]=?|=)")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,200}(?:\x07|\x1b\\))")
+_INVISIBLE = re.compile(
+    "[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff"
+    "\ud800-\udfff\U000e0000-\U000e007f]"
+)
+_UNSPACED_NEGATION = re.compile(
+    "不要|不得|不能|不可|不应|不许|禁止|切勿|请勿|绝不|从不|永不|避免|ないで|てはいけ"
+)
+
+
+def _set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+STOPWORDS = _set(
+    "a an and any are as at be been being but by can could did do does each every for from had has have he "
+    "her his how i if in into is it its just may me must my of on or our please she should so some such "
+    "than that the their them then there these they this those to us was we were what when where which "
+    "while who will with would you your always"
+)
+_NEGATIONS = _set(
+    "no not never without avoid don't doesn't didn't can't cannot won't mustn't shouldn't isn't aren't "
+    "neither nor skip omit nie niemals nicht kein keine jamais pas nunca не никогда нельзя"
+)
+_OPPOSITES = [
+    pair.split("/")
+    for pair in _set(
+        "before/after include/exclude enable/disable allow/forbid allow/deny ascending/descending "
+        "first/last add/remove keep/remove keep/delete uppercase/lowercase true/false increase/decrease "
+        "most/least minimum/maximum accept/reject show/hide up/down above/below"
+    )
+]
+
+NEAR_IDENTICAL = 0.9
+
+
+def printable(text: str) -> str:
+    """Drops what could steer a terminal or hide from a reader. Line breaks stay."""
+    return _INVISIBLE.sub("", _ESCAPE.sub("", text))
+
+
+def one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def shortened(text: str, limit: int) -> str:
+    """Cuts the middle out, because a text's end often matters as much as its start."""
+    if len(text) <= limit:
+        return text
+    tail = (limit - 3) // 3
+    return f"{text[: limit - 3 - tail]} … {text[len(text) - tail :]}"
+
+
+def clipped(text: str, limit: int) -> str:
+    """Cuts the end off."""
+    return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
+
+
+def plain_name(name: str) -> str:
+    """`update_flightPlan` as "update flight plan"."""
+    return " ".join(re.sub(r"[_\-.:/]+", " ", _CAMEL.sub(" ", name)).lower().split())
+
+
+def words(text: str) -> list[str]:
+    """Lower-case words and comparison signs. A script without spaces gives pairs of characters."""
+    found: list[str] = []
+    for unspaced, word in _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'")):
+        if word:
+            found.append(word)
+        else:
+            found.extend(unspaced[i : i + 2] for i in range(max(1, len(unspaced) - 1)))
+    return found
+
+
+def stem(word: str) -> str:
+    """A rough English stem, enough to match "cards" with "card" and "booking" with "booked"."""
+    for ending in ("ing", "ed", "es", "s", "e"):
+        if word.endswith(ending) and len(word) - len(ending) >= 3 and not word.endswith("ss"):
+            return word[: -len(ending)]
+    return word
+
+
+def content_words(text: str) -> frozenset[str]:
+    """The stems that carry a text's meaning, less its negations."""
+    return frozenset(stem(word) for word in words(text) if word not in STOPWORDS and word not in _NEGATIONS)
+
+
+@lru_cache(maxsize=32_768)
+def normalised(line: str) -> str:
+    """Equal for lines that differ only in case, spacing and punctuation."""
+    return " ".join(words(line))
+
+
+def closeness(first: str, second: str) -> float:
+    """From 0 to 1: the share of two lines' words that match, in order."""
+    return SequenceMatcher(
+        None, normalised(first).split(), normalised(second).split(), autojunk=False
+    ).ratio()
+
+
+def overlap(first: frozenset[str], second: frozenset[str]) -> float:
+    """From 0 to 1: the share of two sets' words that both hold."""
+    return len(first & second) / len(first | second) if first and second else 0.0
+
+
+def opposed(first: str, second: str) -> bool:
+    """Whether two instructions say the same thing with opposite sense, as "always X" and "never X" do."""
+    (one, one_negated), (other, other_negated) = _sense(first), _sense(second)
+    flipped = one_negated != other_negated
+    for left, right in _OPPOSITE_STEMS:
+        for a, b in ((left, right), (right, left)):
+            if a in one and b in other and b not in one and a not in other:
+                one, other, flipped = one - {a}, other - {b}, not flipped
+    return flipped and overlap(one, other) >= 0.6
+
+
+_OPPOSITE_STEMS = [(stem(left), stem(right)) for left, right in sorted(_OPPOSITES)]
+
+
+@lru_cache(maxsize=4096)
+def _sense(line: str) -> tuple[frozenset[str], bool]:
+    line, negations = _UNSPACED_NEGATION.subn("", re.sub("总是|始终|一定要|必须|务必", "", line))
+    negations += sum(word in _NEGATIONS for word in words(line))
+    return content_words(line), negations % 2 == 1

@@ -1,0 +1,1 @@
+"""Usage logs and the decay scan."""

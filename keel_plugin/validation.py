@@ -1,0 +1,32 @@
+"""Turns pydantic's complaints into one plain sentence."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from keel_plugin.errors import InputError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_CAUSES_SHOWN = 3
+
+
+def causes(error: ValidationError) -> str:
+    """Says which fields are wrong and why, without repeating their values."""
+    found = []
+    for problem in error.errors()[:_CAUSES_SHOWN]:
+        field = ".".join(str(part) for part in problem["loc"])
+        cause = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
+        cause = cause.removeprefix("Value error, ")
+        found.append(f"{field}: {cause}" if field else cause)
+    if error.error_count() > _CAUSES_SHOWN:
+        found.append(f"and {error.error_count() - _CAUSES_SHOWN} more")
+    return "; ".join(found)
+
+
+def validated(model: type[Model], value: object) -> Model:
+    """Returns `value` as a `model`, or raises `InputError`."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        raise InputError(f"Invalid {model.__name__.lower()}: {causes(error)}") from None
