@@ -14,13 +14,14 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
 from keel_plugin.checks import Check, Checks, as_checks
 from keel_plugin.messages import as_dict, as_messages
-from keel_plugin.records import Name
+from keel_plugin.validation import MAX_NAME, as_name
 
 
 def _as_dicts(messages: tuple[BaseMessage, ...]) -> list[dict[str, Any]]:
@@ -54,10 +55,10 @@ class Episode(BaseModel):
     ] = ()
     checks: Annotated[tuple[Check, ...], BeforeValidator(as_checks)] = ()
     output: Any = None
-    id: Annotated[str, Field(max_length=500, coerce_numbers_to_str=True)] = ""
-    task_id: Name = None
-    thread_id: Name = None
-    family: Name = None
+    id: Annotated[str, Field(max_length=MAX_NAME, coerce_numbers_to_str=True)] = ""
+    task_id: str | None = None
+    thread_id: str | None = None
+    family: str | None = None
     requirements: tuple[str, ...] = ()
     at: datetime | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
@@ -93,6 +94,11 @@ class Episode(BaseModel):
         if not task.strip():
             raise ValueError("must not be empty")
         return task
+
+    @field_validator("task_id", "thread_id", "family", mode="before")
+    @classmethod
+    def _as_name(cls, given: object, info: ValidationInfo) -> str | None:
+        return as_name(str(info.field_name), given)
 
     @field_validator("requirements", mode="before")
     @classmethod

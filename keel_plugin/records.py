@@ -1,10 +1,9 @@
 """What keel gives back: items, advice, changes and explanations."""
 
 from datetime import datetime
-from typing import Annotated, Literal
-from uuid import UUID
+from typing import Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, ConfigDict, Field
 
 from keel_plugin.checks import Result
 from keel_plugin.policy import Confidence
@@ -20,16 +19,6 @@ Operation = Literal["insert", "update", "delete"]
 
 ACTIVE: tuple[Status, ...] = ("provisional", "confirmed")
 MAX_LINE = 500
-
-
-def _as_name(given: object) -> object:
-    if isinstance(given, str | int | UUID):
-        return str(given).strip() or None
-    return given
-
-
-Name = Annotated[Annotated[str, StringConstraints(max_length=500)] | None, BeforeValidator(_as_name)]
-"""A family, task or thread. Numbers and UUIDs are read as text, and a blank as none."""
 
 
 class Record(BaseModel):

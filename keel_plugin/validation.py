@@ -1,6 +1,7 @@
-"""Turns pydantic's complaints into one plain sentence."""
+"""Checks what callers pass, and says in one plain sentence what is wrong."""
 
 from typing import TypeVar
+from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
 
@@ -8,7 +9,17 @@ from keel_plugin.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
 
+MAX_NAME = 200
 _CAUSES_SHOWN = 3
+
+
+def as_name(field: str, given: object) -> str | None:
+    """Reads a family, task id or thread id. A number or a UUID is text, and a blank is none."""
+    if given is None:
+        return None
+    if not isinstance(given, str | int | UUID) or len(str(given)) > MAX_NAME:
+        raise InputError(f"`{field}` must be text of at most {MAX_NAME} characters.")
+    return str(given).strip() or None
 
 
 def causes(error: ValidationError) -> str:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from keel_plugin.policy import Policy
 from keel_plugin.records import ACTIVE, Evidence, Item, Kind, LessonType, Reason, Section, Status
+from keel_plugin.rules.wording import fingerprint, normalised
 
 Origin = Literal["person", "builtin", "model", "distilled", "merged"]
 Hold = Literal["approval", "conflict", "doubt"]
@@ -92,6 +93,11 @@ class Entry:
     @property
     def number(self) -> int:
         return int(self.id[2:])
+
+    @property
+    def marks(self) -> tuple[str, ...]:
+        """The keys by which the same advice is known if it comes again."""
+        return (*self.findings, fingerprint(normalised(self.do or self.text)))
 
     def as_item(self, last_used: datetime | None = None, evidence: tuple[Evidence, ...] = ()) -> Item:
         return Item(

@@ -1,5 +1,6 @@
 """Compares and cleans lines of text, in any script."""
 
+import hashlib
 import re
 import unicodedata
 from difflib import SequenceMatcher
@@ -101,6 +102,11 @@ def content_words(text: str) -> frozenset[str]:
 def normalised(line: str) -> str:
     """Equal for lines that differ only in case, spacing and punctuation."""
     return " ".join(words(line))
+
+
+def fingerprint(*parts: str) -> str:
+    """A short key that is equal for equal text, and does not reveal it."""
+    return hashlib.sha256("\x1f".join(parts).encode(errors="replace")).hexdigest()[:24]
 
 
 def closeness(first: str, second: str) -> float:

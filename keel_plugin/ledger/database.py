@@ -1,0 +1,153 @@
+"""Connections and transactions. Every database error leaves here as a `LedgerError`."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
+
+from keel_plugin.errors import LedgerError
+from keel_plugin.forks import ForkAware
+from keel_plugin.ledger import migrations
+from keel_plugin.ledger.engines import LOCK_WAIT_SECONDS, Location
+
+_MIGRATION_LOCK = 0x6B65656C
+_FORK_WAIT_SECONDS = 5
+_MENDS = {
+    "locked": "Another process holds it. Try again when that one is done.",
+    "readonly": "Give this user write access to the folder and its files.",
+    "read-only": "Give this user write access.",
+    "permission denied": "Give this user write access.",
+    "unable to open": "Check the folder's path and permissions.",
+    "disk is full": "Free some disk space. What was stored before is safe.",
+    "no space left": "Free some disk space. What was stored before is safe.",
+    "disk i/o": "The disk may be full or failing. Free some space. What was stored before is safe.",
+    "malformed": "The file is damaged. Restore a backup, or move the folder aside to start again.",
+    "not a database": "The file is damaged. Restore a backup, or move the folder aside to start again.",
+    "connection": "Check the URL, and that the server is up.",
+}
+
+
+class Ledger(ForkAware):
+    """One database, opened on first use. It is thread-safe, and can be used again after `close`."""
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.location = Location(location)
+        self._engine: Engine | None = None
+        self._reset_locks()
+        super().__init__()
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        """A connection on which each statement sees what is committed."""
+        with self._in_use(), self._open().connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """One transaction, committed if the block ends without an error."""
+        with self._in_use(), self._open().connect() as connection:
+            _begin(connection)
+            yield connection
+            connection.commit()
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine is not None:
+            engine.dispose()
+
+    @contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._idle:
+            self._idle.wait_for(lambda: not self._forking)
+            self._users += 1
+        try:
+            yield
+        except (SQLAlchemyError, sqlite3.Error, OSError) as error:
+            raise self._explained(error) from None
+        finally:
+            with self._idle:
+                self._users -= 1
+                self._idle.notify_all()
+
+    def _explained(self, error: Exception) -> LedgerError:
+        cause = str(getattr(error, "orig", None) or error).strip().split("\n")[0].rstrip(".")
+        mend = next((f" {mend}" for sign, mend in _MENDS.items() if sign in cause.lower()), "")
+        cause = self.location.without_password(cause)
+        return LedgerError(f"Cannot use the ledger at {self.location}: {cause}.{mend}")
+
+    def _open(self) -> Engine:
+        if (engine := self._engine) is not None:
+            return engine
+        with self._opening:
+            if self._engine is None:
+                engine = self.location.engine()
+                try:
+                    self._prepare(engine)
+                except BaseException:
+                    engine.dispose()
+                    raise
+                self._engine = engine
+            return self._engine
+
+    def _prepare(self, engine: Engine) -> None:
+        with engine.connect() as connection:
+            current = migrations.is_current(connection, str(self.location))
+            if self.location.file:
+                _switch_to_wal(connection)
+            if current:
+                return
+            _begin(connection)
+            if not self.location.file:
+                connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            migrations.upgrade(connection)
+            connection.commit()
+
+    def _reset_locks(self) -> None:
+        self._opening = threading.Lock()
+        self._idle = threading.Condition(threading.Lock())
+        self._users = 0
+        self._forking = False
+
+    def before_fork(self) -> None:
+        # A child that inherits an open SQLite file believes that it holds its parent's locks.
+        if self.location.file:
+            with self._idle:
+                self._forking = True
+                self._idle.wait_for(lambda: self._users == 0, _FORK_WAIT_SECONDS)
+            if self._engine is not None:
+                self._engine.dispose()
+
+    def after_fork_in_parent(self) -> None:
+        with self._idle:
+            self._forking = False
+            self._idle.notify_all()
+
+    def after_fork_in_child(self) -> None:
+        self._reset_locks()
+        if self._engine is not None:
+            self._engine.dispose(close=False)
+
+
+def _begin(connection: Connection) -> None:
+    if connection.dialect.name == "sqlite":
+        # A deferred transaction that reads first fails at once, without waiting, if another has written.
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+
+def _switch_to_wal(connection: Connection) -> None:
+    """SQLite does not wait for the lock that this needs, so processes that start together must retry."""
+    deadline = time.monotonic() + LOCK_WAIT_SECONDS
+    while True:
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL").close()
+        except OperationalError as error:
+            if "locked" not in str(error.orig) or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+        else:
+            return

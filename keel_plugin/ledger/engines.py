@@ -1,0 +1,109 @@
+"""Where a ledger lives, and how SQLAlchemy connects to it."""
+
+import os
+import re
+import sqlite3
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from sqlalchemy import Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects import sqlite
+from sqlalchemy.engine import URL
+from sqlalchemy.exc import ArgumentError
+
+from keel_plugin.errors import LedgerError
+
+FILE_NAME = "ledger.sqlite"
+LOCK_WAIT_SECONDS = 30
+
+_URL = re.compile(
+    r"(?P<scheme>[A-Za-z][\w+]+)://(?:(?P<user>[^:/@]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.S
+)
+
+
+class Location:
+    """A folder or a PostgreSQL URL. `str()` never holds a password."""
+
+    def __init__(self, given: str | os.PathLike[str]) -> None:
+        self._given = os.fspath(given)
+        self._url = _URL.fullmatch(self._given)
+        # Resolved now, so that a later change of directory does not move the memory.
+        self.file = None if self._url else Path(self._given).expanduser().absolute() / FILE_NAME
+
+    def __str__(self) -> str:
+        if self._url is None:
+            return self._given
+        if re.search(r"[?&]\w*password=", self._given):
+            return re.sub(r"://(.*@)?", "://", self._given.split("?")[0])
+        user = f"{self._url['user']}@" if self._url["user"] else ""
+        return f"{self._url['scheme']}://{user}{self._url['rest'].split('?')[0]}"
+
+    def without_password(self, message: str) -> str:
+        secrets = re.findall(r"[?&]\w*password=([^&]+)", self._given)
+        if self._url and self._url["password"]:
+            # A driver takes what follows an unescaped @ for the host, and repeats it in its error.
+            secrets += [self._url["password"], *self._url["password"].split("@")]
+        for secret in filter(None, secrets):
+            message = message.replace(secret, "***").replace(unquote(secret), "***")
+        return message
+
+    def engine(self) -> Engine:
+        return self._sqlite(self.file) if self.file else self._postgres()
+
+    def _sqlite(self, file: Path) -> Engine:
+        if file.parent.is_file():
+            raise LedgerError(f"{self} is a file. Give keel a folder, or a PostgreSQL URL.")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        engine = create_engine(
+            URL.create("sqlite", database=str(file)),
+            connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None, "check_same_thread": False},
+            max_overflow=-1,
+            pool_use_lifo=True,
+            hide_parameters=True,
+        )
+        event.listen(engine, "connect", _tune_sqlite)
+        return engine
+
+    def _postgres(self) -> Engine:
+        if not self._given.lower().startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+            raise LedgerError(f"Cannot use {self} as a ledger. Give a folder, or a postgresql:// URL.")
+        try:
+            url = make_url(self._given).set(drivername="postgresql+psycopg")
+            # Without these, a server that vanishes holds a connection for many minutes.
+            patience = {"connect_timeout": 5, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
+            return create_engine(
+                url,
+                connect_args={name: value for name, value in patience.items() if name not in url.query},
+                pool_pre_ping=True,
+                pool_size=3,
+                max_overflow=10,
+                hide_parameters=True,
+            )
+        except ImportError:
+            raise LedgerError("PostgreSQL needs a driver. Install keel with its `postgres` extra.") from None
+        except (ArgumentError, ValueError):
+            raise LedgerError(
+                f"Cannot read {self} as a URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+            ) from None
+
+
+def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    # In WAL mode this survives the death of a process, and a power cut loses only the last commits.
+    connection.execute("PRAGMA synchronous=NORMAL")
+
+
+def upsert(connection: Connection, table: Table, *columns: str) -> Any:
+    """An INSERT that overwrites `columns` in a row that exists, or leaves it alone if none is named."""
+    statement: Any
+    if connection.dialect.name == "sqlite":
+        statement = sqlite.insert(table)
+    else:
+        from sqlalchemy.dialects import postgresql
+
+        statement = postgresql.insert(table)
+    if not columns:
+        return statement.on_conflict_do_nothing()
+    return statement.on_conflict_do_update(
+        index_elements=list(table.primary_key), set_={name: statement.excluded[name] for name in columns}
+    )

@@ -1,0 +1,45 @@
+"""The append-only record of every insert, update and delete."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, func, select
+
+from keel_plugin.ledger import schema
+from keel_plugin.records import Event
+from keel_plugin.rules.plan import Decision
+
+_table = schema.history
+_EVENTS = select(*(_table.c[name] for name in Event.model_fields)).order_by(_table.c.seq)
+
+
+def append(connection: Connection, namespace: str, decisions: Sequence[Decision]) -> None:
+    rows = [
+        {
+            **decision.event.model_dump(),
+            "namespace": namespace,
+            "family": decision.entry.family,
+            "text": decision.entry.text,
+            "seen": decision.seen,
+        }
+        for decision in decisions
+    ]
+    if rows:
+        connection.execute(_table.insert(), rows)
+
+
+def of_item(connection: Connection, namespace: str, item_id: str) -> list[Event]:
+    return _events(connection, _table.c.namespace == namespace, _table.c.item_id == item_id)
+
+
+def since(connection: Connection, namespace: str, position: int) -> list[Event]:
+    """The events after a position that `end` gave."""
+    return _events(connection, _table.c.namespace == namespace, _table.c.seq > position)
+
+
+def end(connection: Connection, namespace: str) -> int:
+    return connection.scalar(select(func.max(_table.c.seq)).where(_table.c.namespace == namespace)) or 0
+
+
+def _events(connection: Connection, *conditions: Any) -> list[Event]:
+    return [Event(**row._asdict()) for row in connection.execute(_EVENTS.where(*conditions))]

@@ -1,0 +1,55 @@
+"""Which items each run was given, and what its review made of them."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from sqlalchemy import Connection, func, or_, select
+
+from keel_plugin.ledger import schema
+from keel_plugin.records import ACTIVE, Showing, Verdict
+
+_table, _items = schema.showings, schema.items
+
+
+def of_runs(connection: Connection, namespace: str, run_ids: Collection[str]) -> dict[str, Verdict | None]:
+    """The items that any of these runs was shown, each with the verdict that it has, if any."""
+    rows = select(_table.c.item_id, _table.c.verdict).where(
+        _table.c.namespace == namespace, _table.c.run_id.in_(run_ids)
+    )
+    found: dict[str, Verdict | None] = {}
+    for item_id, verdict in connection.execute(rows.order_by(_table.c.run_id, _table.c.item_id)):
+        found[item_id] = verdict or found.get(item_id)
+    return found
+
+
+def judge(
+    connection: Connection, namespace: str, run_ids: Collection[str], verdicts: Mapping[str, Verdict]
+) -> None:
+    for item_id, verdict in verdicts.items():
+        shown = (_table.c.namespace == namespace, _table.c.run_id.in_(run_ids), _table.c.item_id == item_id)
+        connection.execute(_table.update().where(*shown).values(verdict=verdict))
+
+
+def of_item(connection: Connection, namespace: str, item_id: str, most: int) -> tuple[list[Showing], int]:
+    """The latest `most` showings, oldest first, and the number of all."""
+    its = (_table.c.namespace == namespace, _table.c.item_id == item_id)
+    latest = select(_table.c.run_id, _table.c.at, _table.c.verdict).where(*its).order_by(_table.c.at.desc())
+    rows = connection.execute(latest.limit(most)).all()
+    total = connection.execute(select(func.count()).where(*its)).scalar_one()
+    return [Showing(**row._asdict()) for row in reversed(rows)], total
+
+
+def last_used(connection: Connection, namespace: str, *, retired: bool = False) -> dict[str, datetime]:
+    """When each item was last shown and not judged ignored. It costs one look-up an item."""
+    latest = (
+        select(_table.c.at)
+        .where(_table.c.namespace == _items.c.namespace, _table.c.item_id == _items.c.id)
+        .where(or_(_table.c.verdict.is_(None), _table.c.verdict != "ignored"))
+        .order_by(_table.c.at.desc())
+        .limit(1)
+        .scalar_subquery()
+    )
+    rows = select(_items.c.id, latest).where(_items.c.namespace == namespace)
+    if not retired:
+        rows = rows.where(_items.c.status.in_((*ACTIVE, "draft")))
+    return {item_id: at for item_id, at in connection.execute(rows) if at is not None}

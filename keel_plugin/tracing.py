@@ -1,0 +1,21 @@
+"""OpenTelemetry spans, for a host that has set up a provider. They carry counts and ids, never text."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+Annotate = Callable[[str, str | int], None]
+
+
+@contextmanager
+def span(name: str, namespace: str) -> Iterator[Annotate]:
+    """Yields a function that sets an attribute."""
+    # A host with a provider has imported this, and one without should not pay for it.
+    trace = sys.modules.get("opentelemetry.trace")
+    provider = trace.get_tracer_provider() if trace and hasattr(trace, "get_tracer_provider") else None
+    if provider is None or type(provider).__name__ in ("ProxyTracerProvider", "NoOpTracerProvider"):
+        yield lambda key, value: None
+        return
+    with provider.get_tracer("keel").start_as_current_span(f"keel.{name}") as current:
+        current.set_attribute("keel.namespace", namespace)
+        yield lambda key, value: current.set_attribute(f"keel.{key}", value)
