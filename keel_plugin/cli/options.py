@@ -1,0 +1,57 @@
+"""The options that every command takes, and the `Keel` that they open."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+_PANEL = "Memory"
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+Location = Annotated[
+    str | None,
+    typer.Option(help="A folder or a PostgreSQL URL. Default: KEEL_LOCATION, or .keel.", rich_help_panel=_PANEL),
+]
+NamespaceName = Annotated[
+    str | None, typer.Option(help="Which memory. Default: KEEL_NAMESPACE, or default.", rich_help_panel=_PANEL)
+]
+Model = Annotated[
+    str | None,
+    typer.Option(help="The reviewer, such as openai:gpt-5. Default: KEEL_MODEL, or none.", rich_help_panel=_PANEL),
+]
+Embeddings = Annotated[
+    str | None,
+    typer.Option(help="A sentence-transformers name or folder. Default: KEEL_EMBEDDINGS.", rich_help_panel=_PANEL),
+]
+
+_SHARED = {"location": Location, "namespace": NamespaceName, "model": Model, "embeddings": Embeddings}
+
+
+def with_keel(command: Callable[..., None]) -> Callable[..., None]:
+    """Hands a command an unopened `Keel` as its first argument, and gives it the options that choose one.
+
+    They may stand before the command's name or after it. Annotate that argument as `"Keel"`, imported
+    under `TYPE_CHECKING`, so that `--help` stays quick.
+    """
+
+    @functools.wraps(command)
+    def run(context: typer.Context, **given: Any) -> None:
+        from keel_plugin.memory import Keel
+
+        chosen = {name: given.pop(name) or context.find_root().params.get(name) for name in _SHARED}
+        with Keel(**chosen) as keel:
+            command(keel, **given)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    own = [part.replace(kind=keyword) for part in list(inspect.signature(command).parameters.values())[1:]]
+    parameters = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        *own,
+        *(inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _SHARED.items()),
+    ]
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {part.name: part.annotation for part in parameters}
+    return run
