@@ -21,6 +21,7 @@ _SIGNATURES = {
     b"SQLite format 3\x00": "a SQLite database",
 }
 _HEAD = 8192
+_DECLARATION = re.compile(rb"""\s*<\?xml[^>]{0,80}encoding\s*=\s*["']([\w-]{1,40})""")
 _CONTROLS = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]+")
 
 _SIGNS = "\xa0€£¥¢§©®™°±×÷·•…–—‘’‚“”„«»¿¡ªº¹²³¼½¾µ№"
@@ -62,6 +63,16 @@ def wide_encoding(head: bytes) -> str | None:
     return max(shares, key=shares.__getitem__, default=None)
 
 
+def declared_encoding(head: bytes) -> str | None:
+    """The legacy encoding that an XML declaration names."""
+    if found := _DECLARATION.match(head):
+        with suppress(LookupError, UnicodeError):
+            name = codecs.lookup(found[1].decode()).name
+            if "<".encode(name) == b"<" and name not in ("utf-8", "ascii"):
+                return name
+    return None
+
+
 def binary_kind(head: bytes) -> str | None:
     """What a file is, if it is not text. A few damaged bytes do not make it binary."""
     for signature, kind in _SIGNATURES.items():
@@ -82,6 +93,9 @@ def legacy_encoding(sample: bytes) -> str | None:
         fitting.append("cp1251")
     if len(fitting) < 2:
         return fitting[0] if fitting else None
+    # Hangul shares its codes with half of everyday Chinese, which would not stay in that half for long.
+    if "cp949" in fitting and len(set(re.findall(_EVERYDAY["cp949"], sample))) >= 12:
+        return "cp949"
 
     from charset_normalizer import from_bytes
 
@@ -115,6 +129,8 @@ def _reads_as_cyrillic(sample: bytes) -> bool:
         len(letters) >= _FEWEST_CHARACTERS
         and all("а" <= letter.lower() <= "я" or letter.lower() in "ёіїєґ" for letter in letters)
         and sum(letter.islower() for letter in letters) > len(letters) / 2
+        # Greek and Hebrew use the same bytes, but with other frequencies.
+        and sum(letter in "оеаинтс" for letter in letters) >= 0.4 * len(letters)
         and not _UNLIKE_CYRILLIC.search(re.sub(r"\\.", " ", text))
     )
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from keel_plugin.errors import InputError
-from keel_plugin.formats.encodings import binary_kind, legacy_encoding, wide_encoding
+from keel_plugin.formats.encodings import binary_kind, declared_encoding, legacy_encoding, wide_encoding
 
 MAX_LINE = 1_000_000
 UNREADABLE = "it holds bytes that are not UTF-8 text, and their encoding is unclear. Save the file as UTF-8."
@@ -97,7 +97,9 @@ def read_chunks(source: str | Path) -> Iterator[str]:
     wide = wide_encoding(head)
     line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     at_line_start = True
-    for text in codecs.iterdecode(blocks, wide, "keel.mark") if wide else _narrow(blocks):
+    for text in (
+        codecs.iterdecode(blocks, wide, "keel.mark") if wide else _narrow(blocks, declared_encoding(head))
+    ):
         # Files that were joined have a byte order mark in the middle, and DOS ended each with Ctrl-Z.
         text = line_ends.decode(text).replace("\n\ufeff", "\n").replace("\n\x1a", "\n")
         if text := text.lstrip("\ufeff\x1a") if at_line_start else text:
@@ -150,9 +152,8 @@ def _drain(stream: IO[bytes] | IO[str]) -> Iterator[bytes]:
         yield block.encode(errors="surrogatepass") if isinstance(block, str) else block
 
 
-def _narrow(blocks: Iterable[bytes]) -> Iterator[str]:
+def _narrow(blocks: Iterable[bytes], legacy: str | None) -> Iterator[str]:
     """UTF-8, or a legacy encoding. Lines are judged one by one, because several programs append to a log."""
-    legacy = None
     for block in _whole_characters(blocks):
         if legacy is None or block.isascii():
             with suppress(UnicodeDecodeError):

@@ -83,7 +83,7 @@ def write_atomically(path: str | Path, data: bytes) -> bool:
 
 
 def write_block(path: str | Path, name: str, lines: Sequence[str]) -> bool:
-    """Keeps `lines` between `<!-- keel:NAME:start -->` and `<!-- keel:NAME:end -->`, and no other byte changes.
+    """Keeps `lines` between `<!-- keel:NAME:start -->` and `<!-- keel:NAME:end -->`. No other byte changes.
 
     A file without the block gets it at its end. Pass untrusted text through `inert` first.
     Returns whether the file changed.

@@ -1,0 +1,151 @@
+"""Reads the episodes of `keel learn`."""
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from keel_plugin.checks import Check
+from keel_plugin.episode import Episode
+from keel_plugin.errors import InputError
+from keel_plugin.formats.dates import parse_moment
+from keel_plugin.formats.json_records import read_records
+from keel_plugin.formats.text import Problem, name_of
+from keel_plugin.rules.secrets import mask_secrets
+from keel_plugin.rules.wording import clipped, one_line
+from keel_plugin.validation import causes
+
+MAX_EPISODE = 32 << 20
+
+_EPISODE = tuple(Episode.model_fields)
+_CHECK = tuple(Check.model_fields)
+_VERDICT = (*_CHECK, "key", "score", "comment", "passed", "gap")
+_MESSAGE = (
+    "role", "type", "content", "text", "name", "id", "status", "data", "is_error",
+    "tool_calls", "tool_call_id", "tool_use_id", "function", "arguments", "args", "input",
+)  # fmt: skip
+_PARTS_OF_A_MESSAGE = ("content", "data", "tool_calls", "function")
+_JSON_NAMES = {list: "a list", str: "text", bool: "true or false", type(None): "null"}
+
+
+def read_episodes(source: str | Path) -> Iterator[tuple[int, Episode] | Problem]:
+    """Yields each episode of a JSON Lines file or a JSON array with its line, or what is wrong with it.
+
+    "-" is standard input. A file that cannot be read at all raises `InputError`.
+    """
+    for record in read_records(source, limit=MAX_EPISODE):
+        if isinstance(record, Problem):
+            yield record
+            continue
+        line, value = record
+        try:
+            episode = _episode(value)
+        except InputError as error:
+            yield Problem(name_of(source), line, clipped(one_line(mask_secrets(str(error))), 400))
+        else:
+            yield line, episode
+
+
+def _episode(value: Any) -> Episode:
+    if not isinstance(value, dict):
+        found = _JSON_NAMES.get(type(value), "a number")
+        raise InputError(f'an episode is an object such as {{"task": "..."}}, and this is {found}.')
+    fields = _only(_respelt(value, _EPISODE), _EPISODE)
+    if "task" not in fields:
+        found = ", ".join(map(repr, list(value)[:5])) or "none"
+        raise InputError(f"the episode has no `task`. Add the task's text. Its keys: {found}.")
+    if "at" in fields:
+        fields["at"] = _moment(fields["at"])
+    if isinstance(fields.get("messages"), list):
+        fields["messages"] = _message(fields["messages"])
+    if "checks" in fields:
+        fields["checks"] = _checks(fields["checks"])
+    try:
+        return Episode.model_validate(fields)
+    except ValidationError as error:
+        raise InputError(causes(error)) from None
+    except RecursionError:
+        raise InputError("a tool call's arguments are nested too deeply. Flatten them.") from None
+
+
+def _moment(at: Any) -> Any:
+    if at is None or not str(at).strip():
+        return None
+    try:
+        return parse_moment(str(at))
+    except InputError as error:
+        raise InputError(f"at: {error}") from None
+
+
+def _checks(given: Any) -> Any:
+    """Lazy, so that too many checks are refused without a look at the rest."""
+    if isinstance(given, list):
+        return map(_check, given)
+    if isinstance(given, dict) and (checks := _check(given)) is not given:
+        return checks
+    if isinstance(given, dict):
+        # Here the keys are the user's names for the checks, and keep their spelling.
+        return {
+            name: _only(_respelt(part, _CHECK), _CHECK) if isinstance(part, dict) else part
+            for name, part in given.items()
+        }
+    return given
+
+
+def _check(given: Any) -> Any:
+    if not isinstance(given, dict) or len(given) > 100:
+        return given
+    if not any(_squeezed(key) in ("name", "key") and isinstance(part, str) for key, part in given.items()):
+        return given
+    fields = _respelt(given, _VERDICT)
+    return _only(fields, _CHECK) if "name" in fields and "status" in fields else fields
+
+
+def _message(given: Any) -> Any:
+    """Respells the keys that frame a message. A tool's arguments are the user's, and stay as they are."""
+    if isinstance(given, list):
+        return [_message(part) for part in given]
+    if not isinstance(given, dict):
+        return given
+    fields = _respelt(given, _MESSAGE)
+    return {key: _message(part) if key in _PARTS_OF_A_MESSAGE else part for key, part in fields.items()}
+
+
+def _respelt(given: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Reads `TaskId`, `task-id` and `TASK ID` as `task_id`."""
+    spellings = _spellings(names)
+    fields: dict[str, Any] = {}
+    for key, value in given.items():
+        name = key if key in names else spellings.get(_squeezed(key), key)
+        if name in fields and fields[name] != value:
+            raise InputError(f"`{name}` is given twice in different spellings. Keep one.")
+        fields[name] = value
+    return fields
+
+
+def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Drops unknown keys. One that resembles a missing field is refused, or its value would be lost unseen."""
+    missing = tuple(name for name in names if name not in fields and len(name) > 2)
+    for key in fields:
+        if key not in names and len(key) < 20 and (meant := _resembled(key, missing)):
+            raise InputError(f"{key!r} is not a field. Rename it to {meant!r}, or to something unlike that.")
+    return {name: fields[name] for name in names if name in fields}
+
+
+@lru_cache(maxsize=1024)
+def _resembled(key: str, names: tuple[str, ...]) -> str | None:
+    spellings = _spellings(names)
+    return next(map(spellings.get, get_close_matches(_squeezed(key), spellings, n=1, cutoff=0.8)), None)
+
+
+@lru_cache(maxsize=256)
+def _spellings(names: tuple[str, ...]) -> dict[str, str]:
+    return {_squeezed(name): name for name in names}
+
+
+def _squeezed(key: str) -> str:
+    return re.sub(r"[\s_-]+", "", key).lower()
