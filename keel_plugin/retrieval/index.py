@@ -1,0 +1,120 @@
+"""A Chroma collection that mirrors a catalogue's keys. It is a cache: when it cannot answer, it says so."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from keel_plugin.retrieval.chroma import Chroma
+from keel_plugin.retrieval.scales import Vectors
+
+Rows = dict[str, Vectors]
+"""Vectors by name. A set of rows is never changed, only replaced."""
+
+_BATCH = 250
+
+
+class Index:
+    """Its owner makes one call at a time.
+
+    Args:
+        lineage: On a server, the prefixes of its namespace's collections and of those since the last purge.
+    """
+
+    def __init__(self, chroma: Chroma, name: str, lineage: tuple[str, str] | None = None) -> None:
+        self.allowed = True
+        self._chroma, self._name, self._lineage = chroma, name, lineage
+        self._id: Any = None
+        self._opened = False
+        self._held: set[str] = set()
+        self._mirrored: Rows | None = None
+        self._filling: threading.Thread | None = None
+        self._stopped = False
+
+    def nearest(self, rows: Rows, views: Vectors, count: int) -> list[str] | None:
+        """The names of the rows nearest to each view, or None if the collection is not a copy of `rows`."""
+        with self._guarded():
+            if not self._mirrors(rows):
+                return None
+            api, count = self._chroma.api(), min(count, len(rows))
+            # Other processes write to a server's collection too, and a server can lose what it had.
+            if self._chroma.url is None or api._count(self._id) == len(rows):
+                lists = api._query(self._id, list(views), n_results=count, include=[])["ids"]
+                names = [name for found in lists for name in found]
+                if len(names) == count * len(views) and all(name in rows for name in names):
+                    return names
+            self._id = self._mirrored = None
+        return None
+
+    def prepare(self, rows: Rows) -> None:
+        """Returns when the collection is filled, or has failed."""
+        with self._guarded():
+            if not self._mirrors(rows) and self._filling:
+                self._filling.join()
+
+    def release(self) -> None:
+        """Frees a collection in this process. One on a server stays for the other processes."""
+        self._stopped = True
+        if self._filling:
+            self._filling.join()
+        if self._opened and self._chroma.url is None:
+            with self._guarded():
+                self._chroma.delete(self._name)
+        self._id = self._mirrored = None
+        self._opened = self._stopped = False
+
+    def _mirrors(self, rows: Rows) -> bool:
+        if not self.allowed or not self._chroma.available:
+            return False
+        if self._filling and self._filling.is_alive():
+            return False
+        if rows is self._mirrored:
+            return True
+        if len(rows.keys() - self._held if self._id else rows) <= _BATCH:
+            self._fill(rows)
+            return rows is self._mirrored
+        # Indexing thousands of rows takes seconds, and no task should wait for that.
+        self._filling = threading.Thread(target=self._fill, args=(rows, True), name="keel-index")
+        self._filling.start()
+        return False
+
+    def _fill(self, rows: Rows, in_background: bool = False) -> None:
+        with self._guarded():
+            api = self._chroma.api()
+            if self._id is None:
+                self._attach()
+            stale, missing = list(self._held - rows.keys()), [name for name in rows if name not in self._held]
+            for start in range(0, max(len(stale), len(missing)), _BATCH):
+                if self._stopped or (in_background and not threading.main_thread().is_alive()):
+                    return
+                if names := stale[start : start + _BATCH]:
+                    api._delete(self._id, ids=names)
+                    self._held.difference_update(names)
+                if names := missing[start : start + _BATCH]:
+                    api._upsert(collection_id=self._id, ids=names, embeddings=[rows[name] for name in names])
+                    self._held.update(names)
+            self._mirrored = rows
+
+    def _attach(self) -> None:
+        if self._lineage:
+            family, generation = self._lineage
+            for name in self._chroma.names(family):
+                if not name.startswith(generation):
+                    self._chroma.delete(name)
+        collection, self._opened = self._chroma.open(self._name), True
+        self._held = set()
+        while page := self._chroma.api()._get(collection, limit=5000, offset=len(self._held), include=[])[
+            "ids"
+        ]:
+            if self._held.issuperset(page):
+                break
+            self._held.update(page)
+        self._id = collection
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._id = self._mirrored = None
+            self._chroma.failed(error)
