@@ -9,9 +9,13 @@ from functools import lru_cache
 import numpy as np
 
 from keel_plugin.retrieval.embedders import Embedder, unit
-from keel_plugin.retrieval.scales import Vectors
+from keel_plugin.retrieval.feedback import Feedback, fitted
+from keel_plugin.retrieval.scales import Scale, Vectors
 from keel_plugin.rules.entry import Entry, Example
 from keel_plugin.rules.wording import content_words, fingerprint
+
+_FAR = 0.35
+_FAR_KEYS = 4
 
 # A request is lost in the vector of a long text, so a long task's two ends are also looked up alone.
 _LONG_CHARS = 500
@@ -21,12 +25,18 @@ _BREAK = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    """Each of `keys` blends a trigger with a task that taught it, and the nearest one counts."""
+    """An item.
 
+    Attributes:
+        anchors: Its triggers, its sources, and each source blended with its trigger. The nearest counts.
+        keys: The fewer vectors that stand for it in the index.
+        words: The words of each trigger, and of each source in another script.
+    """
+
+    anchors: Vectors
     keys: Vectors
     words: tuple[frozenset[str], ...]
-    pulls: Vectors | None
-    pushes: Vectors | None
+    feedback: Feedback | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,19 +69,32 @@ def digest(text: str) -> str:
     return fingerprint(text)
 
 
-def profile(entry: Entry, vectors: Mapping[str, Vectors]) -> Profile:
+def profile(entry: Entry, vectors: Mapping[str, Vectors], scale: Scale) -> Profile:
     """`vectors` holds a vector for each of the item's `texts`."""
 
-    def stacked(examples: tuple[Example, ...]) -> Vectors | None:
-        return np.array([vectors[example.text] for example in examples]) if examples else None
+    def stacked(examples: tuple[Example, ...]) -> Vectors:
+        rows = [vectors[example.text] for example in examples]
+        return np.array(rows, np.float32).reshape(len(rows), len(vectors[entry.trigger]))
 
-    triggers = list(dict.fromkeys([entry.trigger, *entry.triggers]))
-    keys = np.array([vectors[trigger] for trigger in triggers])
-    if (sources := stacked(entry.sources)) is not None:
-        nearest = (sources @ keys.T).argmax(axis=1)
-        alone = sorted(set(range(len(keys))) - set(nearest.tolist()))
-        keys = np.concatenate([unit(keys[nearest] + sources), keys[alone]])
-    return Profile(keys, tuple(map(content_words, triggers)), stacked(entry.pulls), stacked(entry.pushes))
+    names = list(dict.fromkeys([entry.trigger, *entry.triggers]))
+    anchors = keys = own = np.array([vectors[name] for name in names])
+    if entry.sources:
+        sources = stacked(entry.sources)
+        nearest = (sources @ own.T).argmax(axis=1).tolist()
+        alone = [row for row in range(len(own)) if row not in nearest]
+        anchors = np.concatenate(
+            [unit(own[nearest] + sources), own[alone], own[sorted(set(nearest))], sources]
+        )
+        keys, own = anchors[: len(sources) + len(alone)], anchors[len(sources) :]
+    feedback = None
+    if entry.pulls or entry.pushes:
+        pulls = stacked(entry.pulls)
+        feedback = fitted(own, pulls, stacked(entry.pushes), scale)
+        # The index would never offer the item for a task like these.
+        far = pulls[scale((pulls @ keys.T).max(axis=1)) < _FAR]
+        keys = np.concatenate([keys, far[-_FAR_KEYS:]])
+    names += [source.text for source in entry.sources if not is_latin(source.text)]
+    return Profile(anchors, keys, tuple(map(content_words, names)), feedback)
 
 
 def query(embedder: Embedder, task: str) -> Query:

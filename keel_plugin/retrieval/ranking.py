@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 
@@ -10,10 +11,17 @@ from keel_plugin.retrieval.profiles import Profile, Query
 from keel_plugin.retrieval.scales import Scale, Vectors
 from keel_plugin.rules.entry import Entry
 
-FLOOR = 0.44
-WORD_WEIGHT = 0.6
-CROWD = 10
-USUAL_CROWD = 0.2
+FLOOR = 0.48
+WORD_WEIGHT = 0.8
+
+# A task that is fairly close to many unlike items is about none of them. So the floor moves with the
+# scores of the ten runners-up, within bounds. A small memory's missing ones count as far away.
+_CROWD = 10
+_FAR, _USUAL, _CLOSE = 0.1, 0.2, 0.35
+# Runners-up that resemble the best item agree with it, and are no crowd.
+_KINDRED = 0.5
+# An English model finds any two texts in another script alike, so these must share words too.
+_FOREIGN_WORDS = 0.08
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,35 +52,48 @@ class Ranking:
         if not candidates:
             return []
         profiles = [profile for _, profile in candidates]
-        cosines = self._nearest([profile.keys for profile in profiles])
+        cosines = _nearest(profiles, self.query.views)
         shared = np.array([self._shared_words(profile) for profile in profiles], np.float32)
+        shifts = np.array([self._shift(profile) for profile in profiles], np.float32)
         scores = self.scale(cosines) + WORD_WEIGHT * shared
-        floor = FLOOR + self._crowding(scores)
-        scores += np.array([self._feedback(profile) for profile in profiles], np.float32)
-        clears = scores >= floor if self.min_similarity is None else cosines >= self.min_similarity
-        found = map(Match, (entry for entry, _ in candidates), scores.tolist(), clears.tolist())
-        return sorted(found, key=lambda match: (-match.score, -match.entry.number if match.entry.id else 0))
-
-    def _nearest(self, groups: list[Vectors]) -> Vectors:
-        cosines = (np.concatenate(groups) @ self.query.views.T).max(axis=1)
-        starts = np.cumsum([0, *map(len, groups[:-1])])
-        nearest: Vectors = np.maximum.reduceat(cosines, starts)
-        return nearest
+        if self.min_similarity is not None:
+            clears = np.maximum(cosines + shifts / self.scale.slope, -1) >= self.min_similarity
+        else:
+            clears = scores + shifts >= FLOOR + self._crowding(profiles, scores)
+            if self.latin_only and self.query.foreign:
+                clears &= shared >= _FOREIGN_WORDS
+        found = map(Match, (entry for entry, _ in candidates), (scores + shifts).tolist(), clears.tolist())
+        return sorted(
+            found, key=lambda match: (match.score, match.entry.born_at, match.entry.id), reverse=True
+        )
 
     def _shared_words(self, profile: Profile) -> float:
         best = 0.0
         for ours in profile.words:
             for theirs in self.query.words:
                 if shared := ours & theirs:
-                    weight = sum(self.rarity(word) ** 2 for word in shared)
+                    weight = sum([self.rarity(word) ** 2 for word in shared])
                     best = max(best, weight / math.sqrt(len(ours) * len(theirs)))
         return best
 
-    def _crowding(self, scores: Vectors) -> float:
-        others = sorted(scores.tolist(), reverse=True)[1 : CROWD + 1]
-        return float(sum(min(score, 0.35) - USUAL_CROWD for score in others) / CROWD)
+    def _shift(self, profile: Profile) -> float:
+        return profile.feedback.shift(self.query.views[0], self.scale) if profile.feedback else 0.0
 
-    def _feedback(self, profile: Profile) -> float:
-        if profile.pushes is None:
-            return 0.0
-        return -max(0.0, float(self.scale(profile.pushes @ self.query.views[0]).max()) - 0.5)
+    def _crowding(self, profiles: Sequence[Profile], scores: Vectors) -> float:
+        best, *others = np.argsort(-scores)[: _CROWD + 1].tolist()
+        total = _FAR * (_CROWD - len(others))
+        if others:
+            likeness = self.scale(
+                np.array([profiles[row].keys[0] for row in others]) @ profiles[best].keys[0]
+            )
+            for score, alike in zip(scores[others].tolist(), likeness.tolist(), strict=True):
+                total += min(max(score, _FAR), _USUAL if alike >= _KINDRED else _CLOSE)
+        return total / _CROWD - _USUAL
+
+
+def _nearest(profiles: Sequence[Profile], views: Vectors) -> Vectors:
+    """The cosine of each item's nearest anchor."""
+    anchors = [profile.anchors for profile in profiles]
+    cosines = np.einsum("ad,vd->va", np.concatenate(anchors), views).max(axis=0)
+    nearest: Vectors = np.maximum.reduceat(cosines, list(accumulate(map(len, anchors[:-1]), initial=0)))
+    return nearest

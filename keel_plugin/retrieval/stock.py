@@ -63,7 +63,7 @@ class Stock:
             text: np.frombuffer(stored[key], _STORED_AS) for text, key in digests.items() if key in stored
         }
         found |= self.embed(embedder, (text for text in digests if text not in found))
-        return [profile(entry, found) for entry in entries]
+        return [profile(entry, found, embedder.scale) for entry in entries]
 
     def mostly_foreign(self, shelf: Shelf) -> bool:
         """Whether most triggers are in a script that the default embedder cannot read."""
