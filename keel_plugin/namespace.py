@@ -47,6 +47,7 @@ class Services(ForkAware):
         self.clock = clock or (lambda: datetime.now(UTC))
         self.policy = policy
         self.adopted: set[str] = set()
+        self.failed_jobs: dict[tuple[str, str], float] = {}
         self._shelves: OrderedDict[str, Shelf] = OrderedDict()
         self._warned: OrderedDict[str, None] = OrderedDict()
         self._lock = threading.Lock()
@@ -142,7 +143,7 @@ class Namespace:
         return plan.changes()
 
     def fault(self, activity: str, error: BaseException | str) -> None:
-        """Warns once of each cause, and counts it in the ledger if that still works. It may wait for a lock."""
+        """Warns once of each cause, and counts it in the ledger if it can. It may wait for a lock."""
         message = self.warn(activity, error)
         if not isinstance(error, LedgerError):
             with suppress(KeelError), self.ledger.write() as connection:

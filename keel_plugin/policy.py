@@ -2,7 +2,9 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from keel_plugin.weekly import Weekly
 
 Confidence = Literal["low", "medium", "high"]
 
@@ -50,4 +52,14 @@ class Policy(BaseModel):
         default=120, gt=0, le=86_400, description="Seconds allowed for a model call."
     )
 
+    weekly_at: str = Field(
+        default="Sun 09:00", description="When the weekly jobs run: in UTC, or as in 'Mon 07:30 Asia/Tokyo'."
+    )
+
     holdout: float = Field(default=0.0, ge=0, le=1, description="The share of tasks that get no advice.")
+
+    @field_validator("weekly_at")
+    @classmethod
+    def _is_a_weekly_time(cls, given: str) -> str:
+        Weekly.parse(given)
+        return given

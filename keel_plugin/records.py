@@ -1,5 +1,6 @@
 """What keel gives back: items, advice, changes and explanations."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -100,8 +101,11 @@ class Changes(Record):
     def __str__(self) -> str:
         return f"INSERT={len(self.inserted)}, UPDATE={len(self.updated)}, DELETE={len(self.deleted)}"
 
-    def __add__(self, other: "Changes") -> "Changes":
-        return Changes.of([*self.events, *other.events], [*self.rejected, *other.rejected])
+    @classmethod
+    def total(cls, parts: Sequence["Changes"]) -> "Changes":
+        """Several reviews or passes as one."""
+        events = [event for part in parts for event in part.events]
+        return cls.of(events, [rejection for part in parts for rejection in part.rejected])
 
     @classmethod
     def of(cls, events: list[Event], rejected: list[Rejection]) -> "Changes":

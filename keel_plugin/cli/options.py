@@ -13,18 +13,25 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 Location = Annotated[
     str | None,
-    typer.Option(help="A folder or a PostgreSQL URL. Default: KEEL_LOCATION, or .keel.", rich_help_panel=_PANEL),
+    typer.Option(
+        help="A folder or a PostgreSQL URL. Default: KEEL_LOCATION, or .keel.", rich_help_panel=_PANEL
+    ),
 ]
 NamespaceName = Annotated[
-    str | None, typer.Option(help="Which memory. Default: KEEL_NAMESPACE, or default.", rich_help_panel=_PANEL)
+    str | None,
+    typer.Option(help="Which memory. Default: KEEL_NAMESPACE, or default.", rich_help_panel=_PANEL),
 ]
 Model = Annotated[
     str | None,
-    typer.Option(help="The reviewer, such as openai:gpt-5. Default: KEEL_MODEL, or none.", rich_help_panel=_PANEL),
+    typer.Option(
+        help="The reviewer, such as openai:gpt-5. Default: KEEL_MODEL, or none.", rich_help_panel=_PANEL
+    ),
 ]
 Embeddings = Annotated[
     str | None,
-    typer.Option(help="A sentence-transformers name or folder. Default: KEEL_EMBEDDINGS.", rich_help_panel=_PANEL),
+    typer.Option(
+        help="A sentence-transformers name or folder. Default: KEEL_EMBEDDINGS.", rich_help_panel=_PANEL
+    ),
 ]
 
 _SHARED = {"location": Location, "namespace": NamespaceName, "model": Model, "embeddings": Embeddings}

@@ -47,12 +47,15 @@ def of_item(connection: Connection, namespace: str, item_id: str, most: int) -> 
 
 def of_tasks(
     connection: Connection, namespace: str, task_keys: Collection[str]
-) -> frozenset[tuple[str, str]]:
-    """Each item on which these tasks already bore, and how."""
-    rows = select(_table.c.item_id, _table.c.relation).where(
+) -> dict[str, frozenset[tuple[str, str]]]:
+    """For each item on which these tasks already bore: how, and in which run."""
+    rows = select(_table.c.item_id, _table.c.relation, _table.c.run_id).where(
         _table.c.namespace == namespace, _table.c.task_key.in_(task_keys)
     )
-    return frozenset((row.item_id, row.relation) for row in connection.execute(rows))
+    found: dict[str, set[tuple[str, str]]] = {}
+    for item_id, relation, run_id in connection.execute(rows):
+        found.setdefault(item_id, set()).add((relation, run_id))
+    return {item_id: frozenset(marks) for item_id, marks in found.items()}
 
 
 def _ends(connection: Connection, namespace: str, item_id: str, most: int) -> list[Citation]:

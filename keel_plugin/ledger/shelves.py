@@ -124,6 +124,14 @@ def archive(connection: Connection, namespace: str) -> list[Entry]:
     return _in_order(connection, rows)
 
 
+def successors(connection: Connection, namespace: str, item_id: str) -> list[str]:
+    """The items that replaced, restored or merged this one."""
+    rows = select(_items.c.entry).where(
+        _items.c.namespace == namespace, _items.c.entry.contains(f'"{item_id}"')
+    )
+    return [entry.id for entry in _in_order(connection, rows) if item_id in entry.predecessors]
+
+
 def _in_order(connection: Connection, rows: Any) -> list[Entry]:
     entries = [_ENTRY.validate_json(row) for row in connection.scalars(rows)]
     return sorted(entries, key=lambda entry: (entry.kind, entry.number))

@@ -35,6 +35,7 @@ def _next_to_go(plan: Plan, last_used: Mapping[str, datetime]) -> tuple[Entry, s
 
     active = plan.active()
     candidates = [entry for entry in active if not entry.pinned]
+    candidates = [entry for entry in candidates if entry.id not in plan.spared] or candidates
     if not candidates:
         return None
     if idle := [entry for entry in candidates if plan.now - used(entry) >= IDLE]:
@@ -42,7 +43,7 @@ def _next_to_go(plan: Plan, last_used: Mapping[str, datetime]) -> tuple[Entry, s
         return oldest, f"this had gone unused the longest, {(plan.now - used(oldest)).days} days"
 
     # The share is what would be left after the eviction, or a small budget would evict each newcomer.
-    provisional = sum(entry.status == "provisional" for entry in candidates) - 1
+    provisional = sum(entry.status == "provisional" and not entry.pinned for entry in active) - 1
     confirmed = [entry for entry in candidates if entry.status == "confirmed"]
     crowded = bool(confirmed) and 0 <= provisional < plan.policy.line_budget * ROOM_TO_LEARN
     sizes = Counter(entry.family for entry in active)

@@ -60,6 +60,8 @@ class Entry:
     """The numbers in its finding when last seen."""
     revealed: tuple[int, ...] = ()
     """Which of `numbers` recurred on another task, and so are shown."""
+    changed: tuple[str, ...] = ()
+    """The arguments that differed in a later call of its tool that worked."""
 
     born_at: datetime = NEVER
     used_at: datetime = NEVER
@@ -74,16 +76,22 @@ class Entry:
     """The tasks in a row on which its check failed with other findings."""
     rival: str | None = None
     """A new finding of its check, which may mean that its own no longer holds."""
+    doubts: int = 0
+    """Tasks since then that went by without its own finding."""
     returns: int = 0
-    """Times that its finding came back after a rival appeared."""
+    """Times that its finding came back after a rival appeared, which shows a check with several causes."""
     confirmed_by: str | None = None
     """The run whose check confirmed it."""
+
+    vouched: bool = False
+    """A person approved or restored it, so no model may merge it away or call it a one-off."""
 
     hold: Hold | None = None
     """Why a draft is waiting, if not simply for support."""
     conflicts_with: tuple[str, ...] = ()
     predecessors: tuple[str, ...] = ()
     retired_reason: Reason | None = None
+    retired_from: Status | None = None
     retired_at: datetime | None = None
 
     @property

@@ -1,11 +1,13 @@
 """Whether two items repeat or contradict one another."""
 
 from keel_plugin.rules.entry import Entry
-from keel_plugin.rules.wording import NEAR_IDENTICAL, closeness, content_words, opposed, overlap
+from keel_plugin.rules.wording import NEAR_IDENTICAL, closeness, content_words, normalised, opposed, overlap
 
 
 def instruction(entry: Entry) -> str:
     """What an item tells the agent to do, less when to do it."""
+    if entry.origin == "builtin" and entry.wording:
+        return entry.wording
     return entry.do or entry.text
 
 
@@ -36,3 +38,19 @@ def at_odds(first: Entry, second: Entry) -> bool:
 def standing(entry: Entry) -> tuple[bool, bool, int]:
     """Sorts the better supported later."""
     return entry.pinned, entry.status == "confirmed", entry.support
+
+
+def duplicates(first: Entry, second: Entry) -> bool:
+    """Whether two items are one. A word that differs may be the rule itself, so only small words may."""
+    if normalised(first.text) == normalised(second.text):
+        return True
+    if "builtin" in (first.origin, second.origin):
+        return False
+    one, other = instruction(first), instruction(second)
+    same_occasion = overlap(content_words(first.trigger), content_words(second.trigger)) >= 0.5
+    return (
+        (same_occasion or (first.skill is not None and first.skill == second.skill))
+        and content_words(one) == content_words(other)
+        and closeness(one, other) >= 0.7
+        and not opposed(one, other)
+    )

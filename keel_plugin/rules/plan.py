@@ -34,6 +34,7 @@ class Plan:
     Attributes:
         seen: What the proposer of the next changes was given. It is stored with each decision.
         heirs: Pairs of a new item and an old one whose evidence it inherits.
+        spared: What a person has just made active. The budget evicts it last.
     """
 
     def __init__(self, shelf: Shelf, now: datetime, run_id: str | None = None) -> None:
@@ -47,6 +48,7 @@ class Plan:
         self.decisions: list[Decision] = []
         self.citations: list[Citation] = []
         self.heirs: list[tuple[str, str]] = []
+        self.spared: set[str] = set()
         self.rejected: list[Rejection] = []
         self.seen: Mapping[str, Any] = {}
 
@@ -68,7 +70,14 @@ class Plan:
         return self._decide("update", entry, reason)
 
     def retire(self, entry: Entry, why: Reason, reason: str) -> Entry:
-        retired = replace(entry, status="retired", retired_reason=why, retired_at=self.now, pinned=False)
+        retired = replace(
+            entry,
+            status="retired",
+            retired_reason=why,
+            retired_at=self.now,
+            retired_from=entry.status,
+            pinned=False,
+        )
         return self._decide("delete", retired, reason)
 
     def amend(self, entry: Entry) -> Entry:

@@ -11,8 +11,10 @@ MAX_REQUIREMENTS = 6
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
 _DEMAND = re.compile(
     r"\b(?:must|never|do not|don't|exactly|at (?:most|least)|no (?:more|longer|fewer|later) than|required?"
-    r"|(?:under|within|maximum|minimum|max|up to)(?: of)? \d+|(?:as|in) (?:valid )?(?:json|csv|yaml|xml|markdown))\b"
-    r"|(?<![\w/:.])(?:~|\.{1,2})?/[\w.-]+/[\w./-]+|\b[\w-]{1,80}\.(?:json|csv|md|txt|ya?ml|py|sql|html|pdf|xlsx)\b"
+    r"|(?:under|within|maximum|minimum|max|up to)(?: of)? \d+"
+    r"|(?:as|in) (?:valid )?(?:json|csv|yaml|xml|markdown))\b"
+    r"|(?<![\w/:.])(?:~|\.{1,2})?/[\w.-]+/[\w./-]+"
+    r"|\b[\w-]{1,80}\.(?:json|csv|md|txt|ya?ml|py|sql|html|pdf|xlsx)\b"
     r"|必须|不得|不要|至少|最多|不超过",
     re.IGNORECASE,
 )

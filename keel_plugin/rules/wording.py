@@ -69,6 +69,17 @@ def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
 
 
+def sentence(text: str) -> str:
+    return text if text.endswith(tuple(".!?。！？…")) else f"{text}."
+
+
+def lesson_line(when: str, do: str, avoid: str | None = None) -> str:
+    """A lesson as it is shown."""
+    occasion = when if re.match(r"(?i)when(ever)?\b", when) else f"When {when}"
+    line = f"{sentence(occasion)} Do: {sentence(do)}"
+    return f"{line} Avoid: {sentence(avoid)}" if avoid else line
+
+
 def plain_name(name: str) -> str:
     """`update_flightPlan` as "update flight plan"."""
     return " ".join(re.sub(r"[_\-.:/]+", " ", _CAMEL.sub(" ", name)).lower().split())

@@ -1,0 +1,5 @@
+"""`python -m keel_plugin` is the `keel` command."""
+
+from keel_plugin.cli.app import main
+
+main()

@@ -1,0 +1,189 @@
+"""Commands for the loop itself: learn, recall, grade and work."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from keel_plugin.cli.options import Json, with_keel
+from keel_plugin.cli.output import complain, progress, say, say_json, step
+from keel_plugin.errors import InputError
+
+if TYPE_CHECKING:
+    from keel_plugin.memory import Keel
+    from keel_plugin.records import Changes
+
+commands = typer.Typer()
+
+_PANEL = "The loop"
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def learn(
+    keel: "Keel",
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE]...", help="Episodes, as JSON Lines or a JSON array. - is standard input."
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Learn from recorded runs. A bad record is reported, and the rest are still learned."""
+    import sys
+
+    from keel_plugin.formats.episodes import read_episodes
+    from keel_plugin.formats.text import Problem
+    from keel_plugin.records import Changes
+
+    if not files and sys.stdin.isatty():
+        raise InputError("Name a file of episodes, or pipe them in.")
+    reviews: list[Changes] = []
+    problems: list[str] = []
+
+    def refuse(problem: object) -> None:
+        problems.append(str(problem))
+        complain(problem)
+
+    with progress("Learning") as bar:
+        for file in files or ["-"]:
+            try:
+                for record in read_episodes(file):
+                    if isinstance(record, Problem):
+                        refuse(record)
+                        continue
+                    try:
+                        reviews.append(keel.review(record[1]))
+                    except InputError as error:
+                        refuse(Problem(file, record[0], str(error)))
+                    step(bar)
+            except InputError as error:
+                refuse(error)
+    changes = Changes.total(reviews)
+    if as_json:
+        say_json({"episodes": len(reviews), "problems": problems, **dict(changes)})
+    else:
+        refused = f", {len(problems)} refused" if problems else ""
+        say(f"{len(reviews)} episode{'' if len(reviews) == 1 else 's'} read{refused}. {changes}")
+    if problems:
+        raise typer.Exit(1)
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def recall(
+    keel: "Keel",
+    task: Annotated[str, typer.Argument(help="The task, as the agent gets it.")],
+    family: Annotated[str | None, typer.Option(help="The task's family.")] = None,
+    record: Annotated[bool, typer.Option("--record", help="Open a run and record the showing.")] = False,
+    task_id: Annotated[str | None, typer.Option(help="Runs that share it are attempts at one task.")] = None,
+    thread_id: Annotated[str | None, typer.Option(help="The run's thread.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the advice that a task would get."""
+    advice = keel.recall(task, family=family, task_id=task_id, thread_id=thread_id, peek=not record)
+    if as_json:
+        say_json(advice)
+        return
+    # Only the advice goes to standard output, so that a script can paste it into a prompt.
+    if advice.items:
+        say(advice.text)
+    complain(f"Items: {', '.join(item.id for item in advice.items)}" if advice.items else "No advice fits.")
+    if record:
+        complain(f"Run: {advice.run_id}")
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def grade(
+    keel: "Keel",
+    run_id: Annotated[str, typer.Argument(help="The run's id, or with --thread a thread's.")],
+    passed: Annotated[
+        list[str] | None, typer.Option("--pass", metavar="NAME", help="A check that passed.")
+    ] = None,
+    failed: Annotated[
+        list[str] | None,
+        typer.Option("--fail", metavar="NAME=DETAIL", help="A check that failed, and what it found."),
+    ] = None,
+    junit: Annotated[list[str] | None, typer.Option(metavar="FILE", help="A JUnit XML report.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="An earlier report. What failed there is unresolved.")
+    ] = None,
+    source: Annotated[str, typer.Option(help="Who judged --pass and --fail: code, human or model.")] = "code",
+    thread: Annotated[bool, typer.Option("--thread", help="Grade a whole thread as one task.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Add checks that arrived after a run, and review it."""
+    from keel_plugin import intake
+    from keel_plugin.checks import as_checks
+    from keel_plugin.formats.junit import checks_from_junit
+
+    given: list[object] = [checks_from_junit(report, baseline=baseline) for report in junit or ()]
+    for status, flags in (("pass", passed), ("fail", failed)):
+        for name, _, detail in (flag.partition("=") for flag in flags or ()):
+            given.append({"name": name.strip(), "status": status, "detail": detail, "source": source})
+    checks = as_checks(given)
+    if not checks:
+        raise InputError("The report holds no tests." if junit else "Give --pass, --fail or --junit.")
+    space = (intake.grade_thread if thread else intake.grade)(keel._space, run_id, checks)
+    counts = {
+        status: sum(check.status == status for check in checks) for status in ("pass", "fail", "unresolved")
+    }
+    _, changes = _drain(keel, [space.name])
+    if as_json:
+        say_json({"run_id": run_id, "namespace": space.name, "checks": counts, **dict(changes)})
+    else:
+        say(
+            f"Graded: {', '.join(f'{count} {status}' for status, count in counts.items() if count)}. {changes}"
+        )
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def work(
+    keel: "Keel",
+    only: Annotated[bool, typer.Option("--only", help="Only the chosen namespace, not all.")] = False,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="Try the reviews that were set aside again.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Review all that is queued, and the runs that were abandoned. Then exit."""
+    from keel_plugin import intake
+    from keel_plugin.ledger import queue, shelves
+
+    with keel._space.ledger.write() as connection:
+        names = [keel.namespace] if only else shelves.names(connection)
+        if retry:
+            queue.retry(connection, names)
+    for name in names:
+        intake.sweep(keel.with_namespace(name)._space)
+    reviewed, changes = _drain(keel, names)
+    with keel._space.ledger.read() as connection:
+        aside = sum(len(queue.set_aside(connection, name)) for name in names)
+    if as_json:
+        say_json({"reviewed": reviewed, "set_aside": aside, **dict(changes)})
+    else:
+        say(f"{reviewed} reviewed. {changes}")
+    if aside:
+        complain(
+            f"{aside} set aside after repeated failure. `keel status` says why, and --retry tries again."
+        )
+        raise typer.Exit(1)
+
+
+def _drain(keel: "Keel", namespaces: list[str]) -> tuple[int, "Changes"]:
+    import time
+
+    from keel_plugin.records import Changes
+    from keel_plugin.worker import review_next
+
+    reviews, covered = [], set(namespaces)
+    with progress("Reviewing") as bar:
+        while (result := review_next(keel._space.services, covered)) is not None:
+            if isinstance(result, Changes):
+                reviews.append(result)
+                step(bar)
+            else:
+                time.sleep(result)
+    return len(reviews), Changes.total(reviews)

@@ -1,0 +1,133 @@
+"""The reviews that are still to do. Its times are real ones, whatever clock `Keel` was given.
+
+A claim is a lease: it sets `owner`, and moves `due_at` to when others may take the review over.
+"""
+
+import os
+import socket
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from keel_plugin.ledger import schema
+from keel_plugin.ledger.engines import upsert
+
+LEASE = timedelta(seconds=30)
+
+_table = schema.queue
+_WAITING = _table.c.set_aside.is_(False)
+_MINE = (
+    _table.c.namespace == bindparam("name"),
+    _table.c.run_id == bindparam("run"),
+    _table.c.owner == bindparam("holder"),
+)
+_UPDATE_MINE, _DELETE_MINE = _table.update().where(*_MINE), _table.delete().where(*_MINE)
+
+
+@dataclass(frozen=True)
+class Claim:
+    namespace: str
+    run_id: str
+    owner: str
+    attempts: int = 0
+
+    @property
+    def _key(self) -> dict[str, str]:
+        return {"name": self.namespace, "run": self.run_id, "holder": self.owner}
+
+
+def new_owner() -> str:
+    return f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex[:12]}"
+
+
+def has_died(owner: str) -> bool:
+    """Whether the owner was a process of this machine that is gone, so that its lease need not run out."""
+    host, pid, _ = owner.rsplit(" ", 2)
+    if os.name != "posix" or host != socket.gethostname():
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except ProcessLookupError:
+        return True
+    except PermissionError:
+        pass
+    return False
+
+
+def put(connection: Connection, namespace: str, run_id: str, owner: str | None = None) -> None:
+    """Queues a run afresh. With `owner`, it is claimed at once."""
+    due_at = datetime.now(UTC) + (LEASE if owner else timedelta())
+    fresh = {"due_at": due_at, "attempts": 0, "set_aside": False, "owner": owner, "error": None}
+    connection.execute(
+        upsert(connection, _table, *fresh), {"namespace": namespace, "run_id": run_id, **fresh}
+    )
+
+
+def claim(connection: Connection, namespaces: Collection[str]) -> Claim | None:
+    """Takes the review that has been due longest. On PostgreSQL, workers pass over each other's rows."""
+    now = datetime.now(UTC)
+    due = select(_table).where(_WAITING, _table.c.namespace.in_(namespaces), _table.c.due_at <= now)
+    row = connection.execute(due.order_by(_table.c.due_at).limit(1).with_for_update(skip_locked=True)).first()
+    if row is None:
+        return None
+    taken = Claim(row.namespace, row.run_id, new_owner(), row.attempts)
+    its = _table.c.namespace == row.namespace, _table.c.run_id == row.run_id
+    connection.execute(_table.update().where(*its).values(owner=taken.owner, due_at=now + LEASE))
+    return taken
+
+
+def renew(connection: Connection, claim: Claim) -> None:
+    connection.execute(_UPDATE_MINE, {**claim._key, "due_at": datetime.now(UTC) + LEASE})
+
+
+def finish(connection: Connection, claim: Claim) -> None:
+    """A run that was queued afresh meanwhile has another owner, and stays."""
+    connection.execute(_DELETE_MINE, claim._key)
+
+
+def release(connection: Connection, claim: Claim) -> None:
+    connection.execute(_UPDATE_MINE, {**claim._key, "owner": None, "due_at": datetime.now(UTC)})
+
+
+def fail(connection: Connection, claim: Claim, error: str, retry_in: timedelta | None) -> None:
+    """With no `retry_in`, the review is set aside."""
+    due_at = datetime.now(UTC) + (retry_in or timedelta())
+    values = {"owner": None, "attempts": claim.attempts + 1, "error": error, "set_aside": retry_in is None}
+    connection.execute(_UPDATE_MINE, {**claim._key, **values, "due_at": due_at})
+
+
+def orphans(connection: Connection) -> list[Claim]:
+    """The claims of processes that have died."""
+    rows = connection.execute(
+        select(_table).where(_table.c.due_at > datetime.now(UTC), _table.c.owner.is_not(None))
+    )
+    return [Claim(row.namespace, row.run_id, row.owner, row.attempts) for row in rows if has_died(row.owner)]
+
+
+def next_due(connection: Connection) -> dict[str, datetime]:
+    """For each namespace that has reviews to do, when the first can be claimed."""
+    rows = select(_table.c.namespace, func.min(_table.c.due_at)).where(_WAITING).group_by(_table.c.namespace)
+    return {row.namespace: row[1] for row in connection.execute(rows)}
+
+
+def retry(connection: Connection, namespaces: Collection[str]) -> None:
+    """Gives the reviews that were set aside a new start."""
+    aside = _table.update().where(~_WAITING, _table.c.namespace.in_(namespaces))
+    connection.execute(aside.values(set_aside=False, attempts=0, due_at=datetime.now(UTC)))
+
+
+def length(connection: Connection, namespace: str) -> int:
+    return connection.execute(
+        select(func.count()).where(_WAITING, _table.c.namespace == namespace)
+    ).scalar_one()
+
+
+def set_aside(connection: Connection, namespace: str) -> list[dict[str, Any]]:
+    rows = select(_table.c.run_id, _table.c.attempts, _table.c.error).where(
+        ~_WAITING, _table.c.namespace == namespace
+    )
+    return [row._asdict() for row in connection.execute(rows.order_by(_table.c.due_at))]

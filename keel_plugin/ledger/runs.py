@@ -1,0 +1,166 @@
+"""Runs, and the transcripts that are kept of them for a while."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import Connection, Row, bindparam, exists, func, select
+
+from keel_plugin.checks import Check, Result
+from keel_plugin.ledger import schema
+from keel_plugin.ledger.engines import upsert
+
+State = Literal["open", "interrupted", "ended"]
+
+_runs, _parts = schema.runs, schema.transcripts
+_ONE = select(_runs).where(_runs.c.id == bindparam("run_id"), _runs.c.namespace == bindparam("name"))
+_ONE_LOCKED = _ONE.with_for_update()
+_SAVE = _runs.update().where(_runs.c.id == bindparam("run_id"), _runs.c.namespace == bindparam("name"))
+_OF_RUN = (_parts.c.namespace == bindparam("name"), _parts.c.run_id == bindparam("run"))
+_PARTS = select(_parts.c.part).where(*_OF_RUN).order_by(_parts.c.seq)
+_CLEAR = _parts.delete().where(*_OF_RUN)
+
+
+@dataclass
+class Details:
+    """The parts of a run that no query needs.
+
+    Attributes:
+        version: Counts the changes that call for a review.
+        reviewed: The version that was last reviewed.
+        submitted: A digest of each set of checks that an episode brought, so that none counts twice.
+        moved: The items that its reviews created or promoted.
+        turns: For a whole thread graded as one task, the runs of its turns.
+    """
+
+    version: int = 0
+    reviewed: int = 0
+    submitted: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+    turns: list[str] = field(default_factory=list)
+    task_id: str | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(kw_only=True)
+class StoredRun:
+    """A row of the runs table. `outcome` is None until the run is reviewed."""
+
+    namespace: str
+    id: str
+    task: str
+    task_key: str
+    thread_id: str | None
+    family: str | None
+    state: State
+    arm: str
+    opened_at: datetime
+    touched_at: datetime
+    at: datetime
+    outcome: Result | None = None
+    checks: tuple[Check, ...] = ()
+    details: Details = field(default_factory=Details)
+
+
+def get(connection: Connection, namespace: str, run_id: str, *, lock: bool = False) -> StoredRun | None:
+    row = connection.execute(_ONE_LOCKED if lock else _ONE, {"run_id": run_id, "name": namespace}).first()
+    return None if row is None else _stored(row)
+
+
+def get_or_add(connection: Connection, new: StoredRun) -> StoredRun:
+    """The stored run with this id, locked. Two processes that bring it at once get the same row."""
+    if found := get(connection, new.namespace, new.id, lock=True):
+        return found
+    connection.execute(upsert(connection, _runs), _row(new))
+    return get(connection, new.namespace, new.id, lock=True) or new
+
+
+def save(connection: Connection, run: StoredRun) -> None:
+    row = _row(run)
+    connection.execute(_SAVE, {"run_id": row.pop("id"), "name": row.pop("namespace"), **row})
+
+
+def homes(connection: Connection, run_id: str) -> list[str]:
+    """The namespaces that hold a run with this id."""
+    return list(connection.scalars(select(_runs.c.namespace).where(_runs.c.id == run_id)))
+
+
+def of_thread(connection: Connection, namespace: str, thread_id: str) -> list[StoredRun]:
+    """Its turns, oldest first."""
+    rows = select(_runs).where(_runs.c.thread_id == thread_id, _runs.c.namespace == namespace)
+    found = map(_stored, connection.execute(rows.order_by(_runs.c.at, _runs.c.id)))
+    return [run for run in found if not run.details.turns]
+
+
+def between(connection: Connection, namespace: str, start: datetime, end: datetime) -> Iterator[StoredRun]:
+    """The runs that took place in this time, oldest first."""
+    rows = select(_runs).where(_runs.c.namespace == namespace, _runs.c.at.between(start, end))
+    return map(_stored, connection.execute(rows.order_by(_runs.c.at, _runs.c.id)))
+
+
+def silent(connection: Connection, namespace: str, since: datetime, most: int) -> list[str]:
+    """Runs that are still open, and have shown no sign of life since then."""
+    rows = select(_runs.c.id).where(_runs.c.namespace == namespace, _runs.c.touched_at <= since)
+    # A literal, or SQLite would not use the partial index.
+    return list(
+        connection.scalars(
+            rows.where(_runs.c.state == bindparam("open", "open", literal_execute=True)).limit(most)
+        )
+    )
+
+
+def entered(connection: Connection, namespace: str) -> tuple[datetime | None, datetime | None]:
+    """When the first run and the last entered the ledger."""
+    its = _runs.c.namespace == namespace
+    first = connection.scalar(select(func.min(_runs.c.opened_at)).where(its))
+    return first, connection.scalar(select(func.max(_runs.c.opened_at)).where(its))
+
+
+def count_since(connection: Connection, namespace: str, since: datetime) -> int:
+    rows = select(func.count()).where(_runs.c.namespace == namespace, _runs.c.opened_at > since)
+    return connection.execute(rows).scalar_one()
+
+
+def latest(connection: Connection, namespace: str, most: int) -> list[StoredRun]:
+    rows = select(_runs).where(_runs.c.namespace == namespace).order_by(_runs.c.opened_at.desc()).limit(most)
+    return [_stored(row) for row in connection.execute(rows)]
+
+
+def add_part(connection: Connection, run: StoredRun, part: dict[str, Any], now: datetime) -> None:
+    """Adds to a transcript. A part has `messages`, and may have `task`, `output` and `requirements`."""
+    connection.execute(
+        _parts.insert(), {"namespace": run.namespace, "run_id": run.id, "entered_at": now, "part": part}
+    )
+
+
+def clear_transcript(connection: Connection, run: StoredRun) -> None:
+    connection.execute(_CLEAR, {"name": run.namespace, "run": run.id})
+
+
+def transcript(connection: Connection, run: StoredRun) -> dict[str, Any]:
+    """Its parts as one. It is empty if none was recorded, or they have expired."""
+    whole: dict[str, Any] = {}
+    messages: list[Any] = []
+    for part in connection.scalars(_PARTS, {"name": run.namespace, "run": run.id}):
+        messages += part.get("messages", ())
+        whole |= {**part, "messages": messages}
+    return whole
+
+
+def drop_transcripts(connection: Connection, namespace: str, before: datetime) -> None:
+    """A run that still waits for its review keeps its transcript."""
+    queued = exists().where(schema.queue.c.namespace == namespace, schema.queue.c.run_id == _parts.c.run_id)
+    connection.execute(
+        _parts.delete().where(_parts.c.namespace == namespace, _parts.c.entered_at <= before, ~queued)
+    )
+
+
+def _stored(row: Row[Any]) -> StoredRun:
+    checks = tuple(Check.model_construct(**check) for check in row.checks or ())
+    return StoredRun(**{**row._asdict(), "checks": checks, "details": Details(**row.details or {})})
+
+
+def _row(run: StoredRun) -> dict[str, Any]:
+    checks = [check.model_dump(exclude_defaults=True) for check in run.checks]
+    return {**vars(run), "checks": checks, "details": {k: v for k, v in asdict(run.details).items() if v}}

@@ -1,0 +1,263 @@
+"""`Keel`, the front door. Each method is a few lines that call inward."""
+
+import asyncio
+import copy
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from keel_plugin import catalogue
+from keel_plugin.checks import Checks
+from keel_plugin.ledger.database import Ledger
+from keel_plugin.namespace import Namespace, Services
+from keel_plugin.policy import Policy
+from keel_plugin.recall import recall
+from keel_plugin.records import Advice, Changes, Explanation, Item
+from keel_plugin.retrieval.retriever import Retriever
+from keel_plugin.roles.models import Given, Models
+from keel_plugin.rules import overrides
+from keel_plugin.validation import validated
+from keel_plugin.worker import Worker
+
+if TYPE_CHECKING:
+    from langchain_core.embeddings import Embeddings
+
+    from keel_plugin.distillation import Distillation
+    from keel_plugin.episode import Episode
+    from keel_plugin.measure.report import Report
+
+# What only a review or a job needs is imported inside its method, so that a first recall comes sooner.
+
+
+class Keel:
+    """An agent's memory. It is thread-safe, and opens nothing until it is first used.
+
+    Args:
+        location: A folder or a PostgreSQL URL. Default: `KEEL_LOCATION`, or `.keel`.
+        namespace: One isolated memory, such as an agent's or a tenant's. Default: `KEEL_NAMESPACE`, or `default`.
+        model: The reviewer: a chat model, an `init_chat_model` string, or a dict of them by role.
+            Default: `KEEL_MODEL`, or the built-in reviewer.
+        embeddings: A LangChain `Embeddings`, or a sentence-transformers name. Default: `KEEL_EMBEDDINGS`,
+            or all-MiniLM-L6-v2.
+        policy: The fields that were set are stored in each namespace that this object uses.
+        clock: Returns the time, as an aware `datetime`.
+        chroma_url: A Chroma server to use as the index.
+
+    Example:
+        ```python
+        keel = Keel(".keel")
+        advice = keel.recall("Sum last month's invoices")
+        keel.review(Episode(id=advice.run_id, task="Sum last month's invoices", checks={"total": True}))
+        ```
+    """
+
+    def __init__(
+        self,
+        location: str | os.PathLike[str] | None = None,
+        *,
+        namespace: str | None = None,
+        model: Given = None,
+        embeddings: "Embeddings | str | None" = None,
+        policy: Policy | None = None,
+        clock: Callable[[], datetime] | None = None,
+        chroma_url: str | None = None,
+    ) -> None:
+        ledger = Ledger(location or _setting("LOCATION") or ".keel")
+        embeddings = _setting("EMBEDDINGS") if embeddings is None else embeddings
+        services = Services(
+            ledger,
+            Retriever(ledger, embeddings=embeddings, chroma_url=chroma_url),
+            Models(_setting("MODEL") if model is None else model),
+            clock,
+            None if policy is None else validated(Policy, policy),
+        )
+        self._space = Namespace(
+            services, (_setting("NAMESPACE") or "default") if namespace is None else namespace
+        )
+        self._worker = Worker(services)
+        self._is_view = False
+
+    @property
+    def namespace(self) -> str:
+        return self._space.name
+
+    @property
+    def policy(self) -> Policy:
+        """The namespace's policy, as the ledger has it."""
+        return self._space.shelf().policy
+
+    def with_namespace(self, name: str) -> Self:
+        """A cheap view of another namespace, on the same connections and models."""
+        view = copy.copy(self)
+        view._space, view._is_view = Namespace(self._space.services, name), True
+        return view
+
+    def recall(
+        self,
+        task: str,
+        *,
+        family: str | None = None,
+        task_id: str | None = None,
+        thread_id: str | None = None,
+        peek: bool = False,
+    ) -> Advice:
+        """Picks advice for a task, opens a run and records the showing. With `peek`, it records nothing."""
+        self._worker.use(self.namespace)
+        return recall(self._space, task, family=family, task_id=task_id, thread_id=thread_id, peek=peek)
+
+    def review(self, episode: "Episode | Mapping[str, Any]") -> Changes:
+        """Learns from a run now. An `id` that is an `Advice.run_id` joins it to what that run was shown."""
+        from keel_plugin.reviews import review_now
+
+        self._worker.use(self.namespace)
+        return review_now(self._space, _as_episode(episode))
+
+    def submit(self, episode: "Episode | Mapping[str, Any]") -> None:
+        """Queues a review durably. It is carried out in the background."""
+        from keel_plugin import intake
+
+        intake.admit(self._space, _as_episode(episode))
+        self._worker.wake(self.namespace, tend=True)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Waits until no review is queued in any namespace that this object used. False if time ran out."""
+        return self._worker.wait(self.namespace, timeout)
+
+    def grade(self, run_id: str, checks: Checks) -> None:
+        """Adds checks that arrived later to a run in any namespace, and queues its review."""
+        from keel_plugin import intake
+
+        self._worker.wake(intake.grade(self._space, str(run_id), checks).name)
+
+    def grade_thread(self, thread_id: str, checks: Checks) -> None:
+        """Grades a thread's turns as one task, joined to all that they were shown."""
+        from keel_plugin import intake
+
+        self._worker.wake(intake.grade_thread(self._space, str(thread_id), checks).name)
+
+    def add_lesson(
+        self,
+        when: str,
+        do: str,
+        *,
+        avoid: str | None = None,
+        source_task: str | None = None,
+        family: str | None = None,
+        pinned: bool = False,
+        replaces: str | None = None,
+    ) -> Item:
+        """Adds a person's lesson, active at once. Adding it again returns the same item."""
+        entry = overrides.written(
+            when, do, avoid=avoid, source_task=source_task, family=family, pinned=pinned
+        )
+        return catalogue.add(self._space, entry, replaces)
+
+    def forget(self, *, dry_run: bool = False, as_of: datetime | date | None = None) -> Changes:
+        """Retires what no longer earns its place. `as_of` previews another date, and needs `dry_run`."""
+        from keel_plugin.forgetting import forget
+
+        return forget(self._space, dry_run=dry_run, as_of=as_of).changes
+
+    def distill(
+        self, logs: Iterable[str | os.PathLike[str]] = (), *, days: int = 10, dry_run: bool = False
+    ) -> "Distillation":
+        """Draws rules from what recurs in the last `days` of runs, and in these pattern logs."""
+        from keel_plugin.distillation import distill
+
+        return distill(self._space, logs, days=days, dry_run=dry_run)
+
+    def items(self, status: str = "active") -> list[Item]:
+        """The items that are "active", "all" of them, or those of one status. Oldest first."""
+        return catalogue.items(self._space, status)
+
+    def why(self, id: str) -> Explanation:
+        """An item's evidence, its showings and each change of its status, with reasons."""
+        return catalogue.why(self._space, id)
+
+    def retire(self, id: str) -> Item:
+        """Stops showing an item. It stays in the ledger."""
+        return catalogue.override(self._space, id, overrides.retire)
+
+    def restore(self, id: str) -> Item:
+        """Brings a retired item back, as a provisional one with a new id."""
+        return catalogue.override(self._space, id, overrides.restore)
+
+    def pin(self, id: str) -> Item:
+        """Keeps an active item, whatever forgetting and the budget say."""
+        return catalogue.override(self._space, id, overrides.pin)
+
+    def unpin(self, id: str) -> Item:
+        """Lets an item be forgotten again."""
+        return catalogue.override(self._space, id, overrides.unpin)
+
+    def approve(self, id: str) -> Item:
+        """Makes a draft provisional, so that it is shown."""
+        return catalogue.override(self._space, id, overrides.approve)
+
+    def purge(self, *, item: str | None = None, run: str | None = None, everything: bool = False) -> None:
+        """Erases an item, a run or the whole namespace from the ledger's files and the index, for good."""
+        from keel_plugin.purge import purge
+
+        purge(self._space, item=item, run=run, everything=everything)
+
+    def report(self) -> "Report":
+        """Use, cost and measured lift."""
+        from keel_plugin.measure.report import report
+
+        return report(self._space)
+
+    async def arecall(
+        self,
+        task: str,
+        *,
+        family: str | None = None,
+        task_id: str | None = None,
+        thread_id: str | None = None,
+        peek: bool = False,
+    ) -> Advice:
+        return await asyncio.to_thread(
+            self.recall, task, family=family, task_id=task_id, thread_id=thread_id, peek=peek
+        )
+
+    async def areview(self, episode: "Episode | Mapping[str, Any]") -> Changes:
+        return await asyncio.to_thread(self.review, episode)
+
+    async def asubmit(self, episode: "Episode | Mapping[str, Any]") -> None:
+        await asyncio.to_thread(self.submit, episode)
+
+    async def await_(self, timeout: float | None = None) -> bool:
+        """The twin of `wait`. `await` is a keyword."""
+        return await asyncio.to_thread(self.wait, timeout)
+
+    async def agrade(self, run_id: str, checks: Checks) -> None:
+        await asyncio.to_thread(self.grade, run_id, checks)
+
+    async def agrade_thread(self, thread_id: str, checks: Checks) -> None:
+        await asyncio.to_thread(self.grade_thread, thread_id, checks)
+
+    def close(self) -> None:
+        """Finishes queued reviews for up to ten seconds, and frees what is open. Closing a view does nothing."""
+        if not self._is_view:
+            self._worker.stop()
+            self._space.retriever.close()
+            self._space.ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Keel({str(self._space.ledger.location)!r}, namespace={self.namespace!r})"
+
+
+def _setting(name: str) -> str | None:
+    return os.environ.get(f"KEEL_{name}", "").strip() or None
+
+
+def _as_episode(given: object) -> "Episode":
+    from keel_plugin.episode import Episode
+
+    return validated(Episode, given)

@@ -1,0 +1,103 @@
+"""Ties each check's result to the step behind it, and judges the advice that the run was given."""
+
+from pydantic import BaseModel
+
+from keel_plugin.checks import Result
+from keel_plugin.policy import Confidence
+from keel_plugin.records import Rejection, Verdict
+from keel_plugin.roles import builtin, prompts
+from keel_plugin.roles.case import TASK_CHARS, Analysis, Case, checks_to_show, described, named, transcript
+from keel_plugin.roles.role import Job, Outcome
+from keel_plugin.rules import objections
+from keel_plugin.rules.run import Cause, Judgement
+from keel_plugin.rules.secrets import mask_secrets
+from keel_plugin.rules.wording import clipped, one_line, shortened
+
+
+class CheckEvidence(BaseModel):
+    check: str
+    result: Result
+    step: int
+    cause: str
+    confidence: Confidence
+
+
+class AdviceVerdict(BaseModel):
+    item: str
+    verdict: Verdict
+    check: str = ""
+    step: int = 0
+    confidence: Confidence = "medium"
+
+
+class RunAnalysis(BaseModel):
+    """The step behind each check, and a verdict on each piece of advice."""
+
+    evidence: list[CheckEvidence]
+    verdicts: list[AdviceVerdict]
+
+
+def _prompt(case: Case, _: Analysis) -> str | None:
+    run, checks = case.run, checks_to_show(case)
+    may_learn = any(
+        case.policy.learn_lessons if check.status == "fail" else case.policy.learn_skills for check in checks
+    )
+    if not checks or not (may_learn or case.judged):
+        return None
+    opens_with_task = bool(run.steps) and run.steps[0].text.strip() == run.task.strip()
+    return prompts.render(
+        "analyzer",
+        task="" if opens_with_task else shortened(run.task, TASK_CHARS),
+        requirements=[
+            shortened(line, 200)
+            for line in run.requirements[:8]
+            if len(run.task) > 200 or line not in run.task
+        ],
+        steps=transcript(run.steps),
+        checks=[described(check, run) for check in checks],
+        items=case.judged,
+    )
+
+
+def _read(case: Case, _: Analysis, form: RunAnalysis | None) -> Outcome[Analysis]:
+    """Where the model says nothing that holds, the built-in reviewer's record stays."""
+    run, fallback = case.run, builtin.analyse(case)
+    if form is None:
+        return Outcome(fallback)
+    causes = dict(fallback.causes)
+    judgements = {judgement.item_id: judgement for judgement in fallback.judgements}
+    rejected, accepted = [], 0
+    for record in form.evidence[:50]:
+        cause = Cause(
+            check=named(run, record.check),
+            result=record.result,
+            step=record.step or None,
+            # A result has no cause unless a step shows it.
+            confidence=record.confidence if record.step else "low",
+            cause=clipped(mask_secrets(one_line(record.cause)), 300) if record.step else "",
+        )
+        if reason := objections.to_cause(cause, run):
+            rejected.append(
+                Rejection(proposal=f"evidence on {clipped(one_line(record.check), 80)}", reason=reason)
+            )
+        else:
+            causes[cause.check] = cause
+            accepted += 1
+    for given in form.verdicts[:50]:
+        if given.item not in judgements:
+            continue
+        judgement = Judgement(
+            item_id=given.item,
+            verdict=given.verdict,
+            check=named(run, given.check),
+            step=given.step or None,
+            confidence=given.confidence,
+        )
+        if reason := objections.to_judgement(judgement, run, case.policy):
+            rejected.append(Rejection(proposal=f"{given.item} is {given.verdict}", reason=reason))
+        else:
+            judgements[given.item] = judgement
+    return Outcome(Analysis(causes, list(judgements.values())), tuple(rejected), accepted > 0 or not rejected)
+
+
+JOB = Job("analyzer", RunAnalysis, _prompt, _read)

@@ -1,0 +1,42 @@
+"""The reviewer that needs no model. It also stands in when a model's answer is unusable."""
+
+from keel_plugin.policy import Confidence
+from keel_plugin.roles.case import Analysis, Case
+from keel_plugin.roles.lesson_text import lesson_from
+from keel_plugin.rules.entry import Entry
+from keel_plugin.rules.findings import Finding, step_behind
+from keel_plugin.rules.gate import MAX_NEW_LESSONS
+from keel_plugin.rules.objections import to_proposal
+from keel_plugin.rules.run import Cause, Judgement, Proposal, Run
+
+
+def analyse(case: Case) -> Analysis:
+    """The gate itself notices findings that recur or change, so only support is judged here."""
+    causes = {finding.check: _cause(finding) for finding in reversed(case.run.findings)}
+    return Analysis(causes, [_judged(entry, case.run) for entry in case.judged])
+
+
+def lessons(case: Case) -> list[Proposal]:
+    """A lesson for each of the best findings that no lesson warns of yet."""
+    proposals: list[Proposal] = []
+    for finding in case.run.findings:
+        if len(proposals) == MAX_NEW_LESSONS:
+            break
+        if finding.key not in case.known:
+            proposal = Proposal(entry=lesson_from(finding), cause=_cause(finding), finding=finding)
+            if to_proposal(proposal, case.run, case.policy) is None:
+                proposals.append(proposal)
+    return proposals
+
+
+def _cause(finding: Finding) -> Cause:
+    confidence: Confidence = "high" if finding.kind in ("advice", "error") else "medium"
+    return Cause(check=finding.check, result="fail", step=finding.step, confidence=confidence)
+
+
+def _judged(entry: Entry, run: Run) -> Judgement:
+    # A draft was not shown, so a pass says nothing of it.
+    if entry.active and entry.kind == "lesson" and entry.check and run.result(entry.check) == "pass":
+        step = step_behind(entry.check, run.steps)
+        return Judgement(item_id=entry.id, verdict="supported", check=entry.check, step=step)
+    return Judgement(item_id=entry.id, verdict="not_evaluable")

@@ -1,0 +1,116 @@
+"""Turns a run's failures into at most two lessons."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from keel_plugin.records import MAX_LINE, LessonType, Rejection
+from keel_plugin.roles import builtin, prompts
+from keel_plugin.roles.case import TASK_CHARS, Analysis, Case, checks_to_show, described, named
+from keel_plugin.roles.lesson_text import lesson_from
+from keel_plugin.roles.role import Job, Outcome
+from keel_plugin.rules import objections
+from keel_plugin.rules.entry import Entry
+from keel_plugin.rules.gate import MAX_NEW_LESSONS
+from keel_plugin.rules.run import Cause, Proposal
+from keel_plugin.rules.secrets import mask_secrets
+from keel_plugin.rules.wording import clipped, content_words, lesson_line, one_line, sentence, shortened
+
+_NEAREST_SHOWN = 3
+
+
+class Lesson(BaseModel):
+    check: str
+    type: LessonType
+    when: str
+    do: str
+    avoid: str = ""
+    updates: str = ""
+    replaces: str = ""
+
+
+class Lessons(BaseModel):
+    """One or two lessons from a failure."""
+
+    lessons: list[Lesson]
+
+
+def view(case: Case, analysis: Analysis) -> dict[str, Any]:
+    """What the curator is given: the failures, the steps behind them and the nearest lessons."""
+    run, failures = case.run, []
+    for check in checks_to_show(case):
+        if check.status == "fail":
+            cause = analysis.causes.get(check.name)
+            step = run.step(cause.step) if cause else None
+            told = {"step": step.excerpt(500) if step else "", "cause": cause.cause if cause else ""}
+            failures.append(described(check, run) | told)
+    nearest = [{"id": entry.id, "text": entry.text} for entry in case.nearest if entry.kind == "lesson"]
+    return {
+        "task": shortened(run.task, TASK_CHARS),
+        "checks": failures[:4],
+        "items": nearest[:_NEAREST_SHOWN],
+    }
+
+
+def _prompt(case: Case, analysis: Analysis) -> str | None:
+    seen = view(case, analysis)
+    # A check's own advice is kept word for word, so it needs no model.
+    advised = {finding.check for finding in case.run.findings if finding.kind == "advice"}
+    if all(check["name"] in advised for check in seen["checks"]):
+        return None
+    return prompts.render("lesson_curator", **seen)
+
+
+def _read(case: Case, analysis: Analysis, form: Lessons | None) -> Outcome[list[Proposal]]:
+    fallback = builtin.lessons(case)
+    if form is None:
+        return Outcome(fallback)
+    trusted = [proposal for proposal in fallback if proposal.finding and proposal.finding.kind == "advice"]
+    accepted, rejected = [], []
+    for lesson in form.lessons[:MAX_NEW_LESSONS]:
+        proposal = _proposal(case, analysis, lesson)
+        if proposal.finding and proposal.finding.kind == "advice":
+            continue
+        if reason := objections.to_proposal(proposal, case.run, case.policy):
+            rejected.append(Rejection(proposal=clipped(proposal.entry.text, 300), reason=reason))
+        else:
+            accepted.append(proposal)
+    return Outcome(
+        trusted + accepted if accepted else fallback, tuple(rejected), bool(accepted) or not rejected
+    )
+
+
+def _proposal(case: Case, analysis: Analysis, lesson: Lesson) -> Proposal:
+    check = named(case.run, lesson.check)
+    when, do, avoid = (mask_secrets(one_line(text[:2000])) for text in (lesson.when, lesson.do, lesson.avoid))
+    avoid = avoid if lesson.type == "corrective" else ""
+    finding = next(iter(case.run.findings_of(check)), None)
+    base = lesson_from(finding) if finding else Entry(origin="model", text="", trigger="", check=check)
+    text = lesson_line(when, do, avoid)
+    # What was observed is the surest part of a lesson, and a weak model tends to drop it.
+    observed = content_words(base.wording)
+    if len(observed - content_words(text)) > len(observed) / 4:
+        longer = f"{text} Observed: {sentence(base.wording)}"
+        text = longer if len(longer) <= MAX_LINE else text
+    entry = replace(
+        base,
+        origin="model",
+        text=text,
+        trigger=when or do,
+        do=do,
+        avoid=avoid or None,
+        lesson_type=lesson.type,
+    )
+    offered = {item["id"] for item in view(case, analysis)["items"]}
+    return Proposal(
+        entry=entry,
+        cause=analysis.causes.get(check) or Cause(check=check, result="fail", step=None, confidence="low"),
+        finding=finding,
+        updates=lesson.updates if lesson.updates in offered else None,
+        replaces=lesson.replaces if lesson.replaces in offered else None,
+        prompt=prompts.fixed_text("lesson_curator"),
+    )
+
+
+JOB = Job("lesson_curator", Lessons, _prompt, _read)

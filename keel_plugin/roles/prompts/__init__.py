@@ -1,0 +1,41 @@
+"""Prompts are template files in this folder. A missing variable is an error."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from keel_plugin.rules.wording import one_line
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+_FOLDER = Path(__file__).parent
+
+
+def render(name: str, /, **variables: object) -> str:
+    """Each value is put on one line, so that what a tool wrote cannot pass for a part of the prompt."""
+    return _template(name).render(variables).strip()
+
+
+@cache
+def fixed_text(name: str) -> str:
+    """The template's own words, by which the gate knows an echo."""
+    return re.sub(r"\{\{.*?\}\}|\{%.*?%\}", " ", _source(name))
+
+
+def _source(name: str) -> str:
+    return (_FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+@cache
+def _template(name: str) -> "Template":
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: one_line(str(value)),
+    )
+    return environment.from_string(_source(name))

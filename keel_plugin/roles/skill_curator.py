@@ -1,0 +1,111 @@
+"""Turns a run's passes into the claims of a skill."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+
+from keel_plugin.records import Rejection, Section
+from keel_plugin.roles import prompts
+from keel_plugin.roles.case import TASK_CHARS, TRANSCRIPT_CHARS, Analysis, Case, named, transcript
+from keel_plugin.roles.role import Job, Outcome
+from keel_plugin.rules import objections
+from keel_plugin.rules.entry import Entry
+from keel_plugin.rules.gate import MAX_CLAIMS_IN_A_SKILL
+from keel_plugin.rules.run import Cause, Proposal, confident
+from keel_plugin.rules.secrets import mask_secrets
+from keel_plugin.rules.wording import clipped, fingerprint, one_line, sentence, shortened
+
+_MOST_CLAIMS = 4
+
+
+class Claim(BaseModel):
+    section: Section
+    text: str
+    check: str
+    step: int
+
+
+class Skill(BaseModel):
+    """A skill's name, when it applies, and its claims."""
+
+    skill: str
+    when: str
+    claims: list[Claim]
+
+
+def passes(case: Case, analysis: Analysis) -> list[Cause]:
+    """The passes that a step explains well enough to learn from."""
+    return [
+        cause
+        for cause in analysis.causes.values()
+        if cause.result == "pass" and cause.step is not None and confident(cause.confidence, case.policy)
+    ]
+
+
+def view(case: Case, analysis: Analysis) -> dict[str, Any]:
+    """What the curator is given: the agent's actions, the passes and the nearest skill."""
+    causes = passes(case, analysis)
+    cited = {cause.step for cause in causes}
+    steps = [step for step in case.run.steps if step.actor == "tool" or step.number in cited]
+    return {
+        "task": shortened(case.run.task, TASK_CHARS),
+        "steps": transcript(steps, TRANSCRIPT_CHARS // 3),
+        "checks": [{"name": shortened(cause.check, 200), "number": cause.step} for cause in causes],
+        "items": [
+            {"id": entry.id, "skill": entry.skill, "text": entry.text} for entry in _nearest_skill(case)
+        ],
+    }
+
+
+def _nearest_skill(case: Case) -> list[Entry]:
+    claims = [entry for entry in case.nearest if entry.kind == "claim"]
+    return [entry for entry in claims if entry.skill == claims[0].skill]
+
+
+def _prompt(case: Case, analysis: Analysis) -> str | None:
+    if len(_nearest_skill(case)) >= MAX_CLAIMS_IN_A_SKILL:
+        return None
+    return prompts.render("skill_curator", **view(case, analysis))
+
+
+def _read(case: Case, analysis: Analysis, form: Skill | None) -> Outcome[list[Proposal]]:
+    if form is None:
+        return Outcome([])
+    when = clipped(mask_secrets(one_line(form.when)), 300)
+    skill = next((entry.skill for entry in _nearest_skill(case)), None) or _slug(case, form.skill, when)
+    accepted, rejected = [], []
+    for claim in form.claims[:_MOST_CLAIMS]:
+        check, text = named(case.run, claim.check), sentence(mask_secrets(one_line(claim.text[:2000])))
+        cause = analysis.causes.get(check) or Cause(check=check, result="pass", step=None, confidence="low")
+        entry = Entry(
+            kind="claim",
+            origin="model",
+            text=text,
+            trigger=when or text,
+            skill=skill,
+            section=claim.section,
+            check=check,
+        )
+        proposal = Proposal(
+            entry=entry,
+            cause=replace(cause, step=claim.step or None),
+            prompt=prompts.fixed_text("skill_curator"),
+        )
+        if reason := objections.to_proposal(proposal, case.run, case.policy):
+            rejected.append(Rejection(proposal=clipped(text, 300), reason=reason))
+        else:
+            accepted.append(proposal)
+    return Outcome(accepted, tuple(rejected), bool(accepted) or not rejected)
+
+
+def _slug(case: Case, name: str, when: str) -> str:
+    """A valid skill name that holds nothing private and is not the prompt's own."""
+    name = re.sub("<.*?>", "", case.run.private.mask(name[:200]))
+    if name in prompts.fixed_text("skill_curator"):
+        name = case.run.family or when
+    return "-".join(re.findall("[a-z0-9]+", name.lower()))[:64].strip("-") or f"skill-{fingerprint(when)[:8]}"
+
+
+JOB = Job("skill_curator", Skill, _prompt, _read)

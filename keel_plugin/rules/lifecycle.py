@@ -1,0 +1,147 @@
+"""The life of an item: how one run moves it between draft, provisional, confirmed and contradicted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from keel_plugin.policy import Confidence
+from keel_plugin.records import Relation, Verdict
+from keel_plugin.rules.entry import Entry, Example
+from keel_plugin.rules.plan import Plan
+from keel_plugin.rules.run import Judgement, Run
+from keel_plugin.rules.wording import shortened
+
+SOURCES_KEPT = 8
+FEEDBACK_KEPT = 20
+EXAMPLE_CHARS = 600
+
+_FOR: tuple[Relation, ...] = ("taught", "recurred", "supported")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Past:
+    """What the ledger already holds about a run and its task.
+
+    Attributes:
+        shown: The items that the run was given, each with the verdict of an earlier review of it.
+        cited: For each item on which this task already bore: how, and in which run.
+        moved: The items that an earlier review of this run created or promoted.
+        refuted: The marks of advice that was contradicted before.
+    """
+
+    shown: Mapping[str, Verdict | None] = field(default_factory=dict)
+    cited: Mapping[str, frozenset[tuple[str, str]]] = field(default_factory=dict)
+    moved: frozenset[str] = frozenset()
+    refuted: frozenset[str] = frozenset()
+
+
+class Life:
+    """Applies one run's bearing on items to a plan. A run moves an item one step at most."""
+
+    def __init__(self, plan: Plan, run: Run, past: Past) -> None:
+        self.plan, self.run, self.past = plan, run, past
+        self.moved = set(past.moved)
+        self._cited = {item_id: set(marks) for item_id, marks in past.cited.items()}
+
+    def taught_by_this_task(self, entry: Entry) -> bool:
+        return any(relation == "taught" for relation, _ in self._cited.get(entry.id, ()))
+
+    def is_new_task(self, entry: Entry) -> bool:
+        """Whether this task has yet to count in the item's favour."""
+        return not any(relation in _FOR for relation, _ in self._cited.get(entry.id, ()))
+
+    def born(self, entry: Entry, reason: str, draft_because: str | None = None) -> Entry:
+        entry = replace(entry, family=self.run.family, sources=(self._example(),))
+        if self.plan.policy.require_approval:
+            entry, draft_because = replace(entry, hold="approval"), "the policy requires approval"
+        elif not self.past.refuted.isdisjoint(entry.marks):
+            draft_because = "the same advice was contradicted before"
+        if draft_because:
+            entry, reason = replace(entry, status="draft"), f"{reason} It is a draft because {draft_because}."
+        entry = self.plan.insert(entry, reason)
+        self.moved.add(entry.id)
+        return entry
+
+    def repeated(self, entry: Entry) -> Entry:
+        """Its finding, or the same proposal, came again. That is use, and on another task it is support."""
+        entry = replace(entry, used_at=self.plan.now, recurred_at=self.plan.now)
+        if not self.is_new_task(entry):
+            return self.plan.amend(entry)
+        entry = replace(
+            entry,
+            support=entry.support + 1,
+            recurrences=entry.recurrences + 1,
+            returns=entry.returns + (entry.rival is not None),
+            rival=None,
+            doubts=0,
+            misses=(),
+            sources=(*entry.sources[:1], *_with(entry.sources[1:], self._example(), SOURCES_KEPT - 1)),
+        )
+        reason = "The same came up on another task"
+        if entry.family != self.run.family and entry.family is not None:
+            entry, reason = replace(entry, family=None), f"{reason}, of another family, so it now has none"
+        if entry.status == "draft" and self._may_promote(entry):
+            return self._promote(entry, f"{reason}.")
+        return self.plan.update(entry, f"{reason}.")
+
+    def supported(self, entry: Entry, judgement: Judgement) -> Entry:
+        """It was applied, and the cited check passed."""
+        entry = replace(entry, ignored_streak=0, misses=(), used_at=self.plan.now)
+        if self.is_new_task(entry):
+            pulls = _with(entry.pulls, self._example(), FEEDBACK_KEPT)
+            entry = replace(entry, support=entry.support + 1, pulls=pulls)
+        by_model = self.run.checks[judgement.check or ""].source == "model"
+        if self._may_promote(entry) and not (entry.active and by_model):
+            return self._promote(entry, f'Applied on another task, and "{judgement.check}" passed.')
+        return self.plan.amend(entry)
+
+    def ignored(self, entry: Entry, *, beside_the_point: bool) -> Entry:
+        if self.past.shown.get(entry.id) == "ignored":
+            return entry
+        pushes = _with(entry.pushes, self._example(), FEEDBACK_KEPT) if beside_the_point else entry.pushes
+        return self.plan.amend(replace(entry, ignored_streak=entry.ignored_streak + 1, pushes=pushes))
+
+    def contradicted(self, entry: Entry, reason: str) -> Entry:
+        """A pin is a person's word, so it stands."""
+        if entry.pinned or not self.plan.policy.forgetting or self.taught_by_this_task(entry):
+            return entry
+        return self.plan.update(replace(entry, status="contradicted", hold=None), reason)
+
+    def unconfirmed(self, entry: Entry) -> Entry:
+        """Takes back a confirmation whose check was since replaced by one that does not pass."""
+        if entry.status != "confirmed" or entry.confirmed_by != self.run.id or entry.support > 1:
+            return entry
+        self.moved.discard(entry.id)
+        entry = replace(entry, status="provisional", confirmed_by=None)
+        return self.plan.update(entry, "The check that confirmed it was replaced by one that does not pass.")
+
+    def cite(
+        self, entry: Entry, relation: Relation, check: str, step: int | None, confidence: Confidence
+    ) -> None:
+        """Call it after the change that it explains: once cited, a task is no longer new."""
+        cited = self._cited.setdefault(entry.id, set())
+        if (relation, self.run.id) not in cited and ("taught", self.run.id) not in cited:
+            cited.add((relation, self.run.id))
+            self.plan.cite(entry, self.run.task_key, self.run.evidence(relation, check, step, confidence))
+
+    def _may_promote(self, entry: Entry) -> bool:
+        retry = any(
+            relation == "taught" or (relation in _FOR and run_id != self.run.id)
+            for relation, run_id in self._cited.get(entry.id, ())
+        )
+        if retry or entry.id in self.moved or entry.status == "confirmed":
+            return False
+        # A draft set aside in doubt was active before, so it has had its approval.
+        return entry.active or entry.hold == "doubt" or not self.plan.policy.require_approval
+
+    def _promote(self, entry: Entry, reason: str) -> Entry:
+        self.moved.add(entry.id)
+        if entry.status == "draft":
+            return self.plan.update(replace(entry, status="provisional", hold=None, ignored_streak=0), reason)
+        return self.plan.update(replace(entry, status="confirmed", confirmed_by=self.run.id), reason)
+
+    def _example(self) -> Example:
+        return Example(shortened(self.run.task, EXAMPLE_CHARS), self.run.id)
+
+
+def _with(examples: tuple[Example, ...], new: Example, most: int) -> tuple[Example, ...]:
+    return (*(example for example in examples if example.text != new.text), new)[-most:]
