@@ -34,7 +34,7 @@ RETRY_SECONDS = 30
 # About the 256 tokens that small models read. They would drop the end, where a request often stands.
 MAX_CHARS = 1000
 
-_DEFAULT_IN_ONNX = "Xenova/all-MiniLM-L6-v2"
+DEFAULT_IN_ONNX = "Xenova/all-MiniLM-L6-v2"
 _BATCH = 256
 _MEND = (
     "Connect to the Hugging Face hub once, or supply a model with `embeddings=`, `--embeddings` or "
@@ -122,7 +122,7 @@ _by_name: dict[str, Embedder] = {}
 def named(name: str) -> Embedder:
     """The process's one copy of the model that has this name, or is in this folder."""
     name = name.removeprefix("sentence-transformers/")
-    if name == _DEFAULT_IN_ONNX:
+    if name == DEFAULT_IN_ONNX:
         name = DEFAULT
     if name not in _by_name:
         published = name == DEFAULT or not Path(name).expanduser().is_dir()
@@ -151,7 +151,7 @@ def unit(vectors: Vectors) -> Vectors:
 
 def _encoder(name: str) -> Encoder:
     if name == DEFAULT:
-        return OnnxEncoder(*hub.fetch(_DEFAULT_IN_ONNX, ONNX_FILES))
+        return OnnxEncoder(*hub.fetch(DEFAULT_IN_ONNX, ONNX_FILES))
     return TransformerEncoder(name)
 
 
