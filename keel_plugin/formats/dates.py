@@ -47,7 +47,7 @@ _EAST_WEEKDAY = r"(?: ?(?:[(（][月火水木金土日월화수목금토일][)�
 _CLOCK = (
     r"(?P<before>上午|下午|晚上|午前|午後|오전|오후)? ?(?P<hour>\d\d?)"
     r"(?:(?:[:：]|[时時点시] ?)(?P<minute>\d\d?)"
-    r"(?:(?:[:：]|[分분] ?)(?P<second>\d\d?)(?:[.,](?P<fraction>\d{1,9}))?)?[分분秒초]?"
+    r"(?:(?:[:：]|[分분] ?(?=[\d.]+[秒초]))(?P<second>\d\d?)(?:[.,](?P<fraction>\d{1,9}))?)?[分분秒초]?"
     r"|[时時点시]|(?=\s?[ap]\.?m\b))"
     r"(?:\s?(?P<after>[ap])\.?m\b\.?)?"
     rf"(?: ?(?P<zone>(?-i:z|{'|'.join([*_ZONES, *_SHARED_ZONES])}))(?![a-z]))?"
@@ -57,6 +57,8 @@ _TIME = rf"(?:(?:,? at |, |[ T_:]|\s{{1,2}}|(?<=[日号일)）])){_CLOCK})?"
 _FORMS = (
     rf"(?P<year>\d{{4}})(?P<mark>[-/.]) ?(?P<month>\d\d?)(?P=mark) ?(?P<day>\d\d?)(?:\.(?= ))?{_TIME}",
     rf"(?P<year>\d{{4}}) ?[年년] ?(?P<month>\d\d?) ?[月월] ?(?P<day>\d\d?) ?[日号일]{_EAST_WEEKDAY}{_TIME}",
+    # 3.11.12 is a version, and 26-03-25 could start or end with its year.
+    r"(?!\d\.\d\d?\.\d\d\b|\d\d\.\d\.\d\d\b)"
     rf"(?P<first>\d\d?)(?P<mark>[-/.]) ?(?P<next>\d\d?)(?P=mark) ?(?P<year>\d{{4}}|(?<!-)\d\d){_TIME}",
     rf"{_DAY}(?:\. ?| of | de |[ /-])?{_MONTH}(?: de |,? |[/-])?(?P<year>\d{{4}}|(?<=[-/a-z])\d\d){_TIME}",
     rf"{_MONTH}[ /-]{{1,2}}{_DAY}(?:, ?|[ /-])(?P<year>\d{{4}}){_TIME}",

@@ -128,7 +128,7 @@ def _respelt(given: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _only(fields: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """Drops unknown keys. One that resembles a missing field is refused, or its value would be lost unseen."""
+    """Drops unknown keys. One that resembles a missing field is refused, or it would be lost unseen."""
     missing = tuple(name for name in names if name not in fields and len(name) > 2)
     for key in fields:
         if key not in names and len(key) < 20 and (meant := _resembled(key, missing)):

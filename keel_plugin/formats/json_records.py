@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ _UP_TO_A_MARK = re.compile(r'[^"\[\]{}\n]*')
 _IN_STRING = re.compile(r'[^"\\\n]*(?:\\.[^"\\\n]*)*')
 _OPENS_A_LIST = re.compile(r"\[\s*(?:[{\]]|\Z)")
 _SPREAD_OUT = re.compile(r"""\{(?:[^\n]*[,{\[])?[ \t]*\n\s*["']|\{[ \t]*\n[ \t]""")
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]++|\\.)*+"?)|,(?=\s*[}\]])')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TOO_DEEP = f"the record is nested more than {MAX_DEPTH} levels deep. Flatten it."
 
@@ -92,7 +93,7 @@ class _Reader:
             elif not self._list_line and self._opens_list(ahead, first=last is None):
                 self._list_line = window.line
                 window.advance(1)
-            elif ahead.startswith(("#", "//")):
+            elif ahead.startswith(("#", "//", "```")):
                 window.skip(_IN_LINE)
             else:
                 yield (last := self._record())
@@ -108,7 +109,7 @@ class _Reader:
         while True:
             text, self._repeated = self._window.peek(size), None
             try:
-                value, end = self._decoder.raw_decode(text)
+                value, end = self._decode(text)
             except json.JSONDecodeError as error:
                 ran_out = error.pos > len(text) - 16 or error.msg.startswith("Unterminated")
                 if not ran_out or len(text) < size:
@@ -124,9 +125,18 @@ class _Reader:
                 if not isinstance(value, dict | list) and not self._list_line:
                     return self._abandon(text, "this line is not a JSON object. Mend or remove it.")
                 self._window.advance(end)
-                text = text[:end]
-                cause = self._flaw(text, value)
-                return Problem(self._file, line, cause) if cause else (line, _well_formed(text, value))
+                if cause := self._flaw(text[:end], value):
+                    return Problem(self._file, line, cause)
+                return line, _well_formed(value)
+
+    def _decode(self, text: str) -> tuple[Any, int]:
+        try:
+            return self._decoder.raw_decode(text)
+        except json.JSONDecodeError as error:
+            # A comma after the last member, as people leave, has only one meaning.
+            if not re.search(r",\s*[}\]]", text[max(0, error.pos - 200) : error.pos + 200]):
+                raise
+        return self._decoder.raw_decode(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text))
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
@@ -212,8 +222,10 @@ def _too_deep(value: Any) -> bool:
     return True
 
 
-def _well_formed(text: str, value: Any) -> Any:
-    """Half of a surrogate pair, left where a program cut an emoji in two, cannot be stored. It becomes U+FFFD."""
-    if not _ESCAPED_SURROGATE.search(text):
-        return value
-    return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
+def _well_formed(value: Any) -> Any:
+    """Composes accents, and replaces half of an emoji that a program cut in two, which cannot be stored."""
+    if isinstance(value, str):
+        return value if value.isascii() else unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", value))
+    if isinstance(value, dict):
+        return {_well_formed(key): _well_formed(part) for key, part in value.items()}
+    return [_well_formed(part) for part in value] if isinstance(value, list) else value
