@@ -83,7 +83,8 @@ def _use(explanation: Explanation) -> str:
     verdicts = Counter((showing.verdict or "not reviewed").replace("_", " ") for showing in latest)
     tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
     scope = f"Of the latest {len(latest)}" if times > len(latest) else "Verdicts"
-    return f"It was shown {'once' if times == 1 else f'{times} times'}, last on {_day(latest[-1].at)}. {scope}: {tally}."
+    often = "once" if times == 1 else f"{times} times"
+    return f"It was shown {often}, last on {_day(latest[-1].at)}. {scope}: {tally}."
 
 
 def _day(at: datetime) -> str:

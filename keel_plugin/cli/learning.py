@@ -129,7 +129,7 @@ def grade(
     counts = {
         status: sum(check.status == status for check in checks) for status in ("pass", "fail", "unresolved")
     }
-    _, changes = _drain(keel, [space.name])
+    _, changes = drain(keel, [space.name])
     if as_json:
         say_json({"run_id": run_id, "namespace": space.name, "checks": counts, **dict(changes)})
     else:
@@ -158,7 +158,7 @@ def work(
             queue.retry(connection, names)
     for name in names:
         intake.sweep(keel.with_namespace(name)._space)
-    reviewed, changes = _drain(keel, names)
+    reviewed, changes = drain(keel, names)
     with keel._space.ledger.read() as connection:
         aside = sum(len(queue.set_aside(connection, name)) for name in names)
     if as_json:
@@ -172,7 +172,7 @@ def work(
         raise typer.Exit(1)
 
 
-def _drain(keel: "Keel", namespaces: list[str]) -> tuple[int, "Changes"]:
+def drain(keel: "Keel", namespaces: list[str]) -> tuple[int, "Changes"]:
     import time
 
     from keel_plugin.records import Changes

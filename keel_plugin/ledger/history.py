@@ -32,9 +32,9 @@ def of_item(connection: Connection, namespace: str, item_id: str) -> list[Event]
     return _events(connection, _table.c.namespace == namespace, _table.c.item_id == item_id)
 
 
-def since(connection: Connection, namespace: str, position: int) -> list[Event]:
-    """The events after a position that `end` gave."""
-    return _events(connection, _table.c.namespace == namespace, _table.c.seq > position)
+def between(connection: Connection, namespace: str, start: int, stop: int) -> list[Event]:
+    """The events between two positions that `end` gave."""
+    return _events(connection, _table.c.namespace == namespace, _table.c.seq > start, _table.c.seq <= stop)
 
 
 def end(connection: Connection, namespace: str) -> int:

@@ -117,8 +117,10 @@ def entered(connection: Connection, namespace: str) -> tuple[datetime | None, da
     return first, connection.scalar(select(func.max(_runs.c.opened_at)).where(its))
 
 
-def count_since(connection: Connection, namespace: str, since: datetime) -> int:
-    rows = select(func.count()).where(_runs.c.namespace == namespace, _runs.c.opened_at > since)
+def count_entered(connection: Connection, namespace: str, after: datetime, until: datetime) -> int:
+    rows = select(func.count()).where(
+        _runs.c.namespace == namespace, _runs.c.opened_at > after, _runs.c.opened_at <= until
+    )
     return connection.execute(rows).scalar_one()
 
 

@@ -39,6 +39,17 @@ def of_item(connection: Connection, namespace: str, item_id: str, most: int) -> 
     return [Showing(**row._asdict()) for row in reversed(rows)], total
 
 
+def tasks_of(connection: Connection, namespace: str, item_id: str, most: int) -> list[str]:
+    """The latest tasks that were shown the item."""
+    runs = schema.runs
+    rows = (
+        select(runs.c.task)
+        .join(_table, (runs.c.id == _table.c.run_id) & (runs.c.namespace == _table.c.namespace))
+        .where(_table.c.namespace == namespace, _table.c.item_id == item_id)
+    )
+    return list(connection.scalars(rows.order_by(_table.c.at.desc()).limit(most)))
+
+
 def last_used(connection: Connection, namespace: str, *, retired: bool = False) -> dict[str, datetime]:
     """When each item was last shown and not judged ignored. It costs one look-up an item."""
     latest = (

@@ -17,7 +17,8 @@ _LONGEST = 300
 
 _TRANSIENT = re.compile(
     r"timed[ -]?out|time-?out ?(?:error|exception|exceeded|expired|after|while|waiting|occurred|reached)"
-    r"|(?:^|: |network |request |read |connect |connection |gateway |api )time[- ]?out\b(?! (?:must|should|is|was|of|value|param))"
+    r"|(?:^|: |network |request |read |connect |connection |gateway |api )time[- ]?out\b"
+    r"(?! (?:must|should|is|was|of|value|param))"
     r"|deadline exceeded|rate[ _-]?limit(?:ed|error|[ _](?:exceeded|reached|hit|error)|\W*$)|too many requests"
     r"|(?:service|server|temporarily) unavailable|bad gateway|internal server error|overloaded|\boutage\b"
     r"|connection ?(?:error|refused|reset|aborted|closed)|econn(?:reset|refused)|network (?:error|is unreachable)"

@@ -66,6 +66,7 @@ class Life:
         entry = replace(entry, used_at=self.plan.now, recurred_at=self.plan.now)
         if not self.is_new_task(entry):
             return self.plan.amend(entry)
+        most_sources = max(SOURCES_KEPT, len(entry.sources))  # A principle may have inherited more.
         entry = replace(
             entry,
             support=entry.support + 1,
@@ -74,7 +75,7 @@ class Life:
             rival=None,
             doubts=0,
             misses=(),
-            sources=(*entry.sources[:1], *_with(entry.sources[1:], self._example(), SOURCES_KEPT - 1)),
+            sources=(*entry.sources[:1], *_with(entry.sources[1:], self._example(), most_sources - 1)),
         )
         reason = "The same came up on another task"
         if entry.family != self.run.family and entry.family is not None:

@@ -132,6 +132,10 @@ def overlap(first: frozenset[str], second: frozenset[str]) -> float:
     return len(first & second) / len(first | second) if first and second else 0.0
 
 
+def is_negated(line: str) -> bool:
+    return _sense(line)[1]
+
+
 def opposed(first: str, second: str) -> bool:
     """Whether two instructions say the same thing with opposite sense, as "always X" and "never X" do."""
     (one, one_negated), (other, other_negated) = _sense(first), _sense(second)

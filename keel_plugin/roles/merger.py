@@ -1,0 +1,59 @@
+"""The model's part in forgetting: it writes principles, and points at notes about one incident."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from keel_plugin.roles import prompts
+from keel_plugin.roles.models import Consultation
+from keel_plugin.rules import merging
+from keel_plugin.rules.entry import Entry
+from keel_plugin.rules.secrets import mask_secrets
+from keel_plugin.rules.wording import clipped, one_line
+
+
+class Principle(BaseModel):
+    """One lesson, and the ids of those that it replaces."""
+
+    when: str
+    do: str
+    sources: list[str]
+
+
+class OneOff(BaseModel):
+    item: str
+    quote: str
+
+
+class OneOffs(BaseModel):
+    """The notes that are about one incident."""
+
+    one_offs: list[OneOff]
+
+
+def write_principle(consultation: Consultation, group: Sequence[Entry]) -> merging.Merger | tuple[str, str]:
+    """A merger for the gate to check, or what was proposed and why it is none."""
+    answer = consultation.ask("merger", Principle, prompts.render("merger", items=group))
+    if answer.form is None:
+        return f"a principle for {', '.join(entry.id for entry in group)}", answer.problem
+    when, do = (mask_secrets(one_line(text[:2000])) for text in (answer.form.when, answer.form.do))
+    named = {source.strip().upper() for source in answer.form.sources}
+    sources = [entry for entry in group if entry.id in named]
+    if len(sources) < len(named):
+        return do, "it names a source that it was not given"
+    if len(sources) < merging.FEWEST or not when:
+        return do, f"it must say when it applies, and name at least {merging.FEWEST} sources"
+    return merging.principle(when, do, sources)
+
+
+def find_one_offs(consultation: Consultation, notes: Sequence[Entry]) -> dict[str, str] | None:
+    """The words that tie each one-off to its incident, by id. None if the answer was unusable."""
+    answer = consultation.ask("merger", OneOffs, prompts.render("one_offs", items=notes))
+    if answer.form is None:
+        return None
+    offered = {entry.id for entry in notes}
+    return {
+        found.item: clipped(one_line(found.quote), 500)
+        for found in answer.form.one_offs
+        if found.item in offered
+    }

@@ -1,0 +1,59 @@
+"""Active items that tell an agent opposite things on one occasion."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from keel_plugin.rules.entry import Entry
+from keel_plugin.rules.likeness import at_odds, instruction, standing
+from keel_plugin.rules.plan import Plan
+from keel_plugin.rules.wording import content_words
+
+SAME_OCCASION = 0.7
+"""The least similarity of two triggers. "Always X" here and "never X" elsewhere is no conflict."""
+
+
+def opposites(entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+    """The pairs that are at odds and could meet in one family.
+
+    Such a pair shares most of its words, so only items that share one of their rarer words are compared.
+    """
+    wording = [content_words(f"{instruction(entry)} {entry.avoid or ''}") for entry in entries]
+    frequency = Counter(word for words in wording for word in words)
+    holders: defaultdict[str, list[int]] = defaultdict(list)
+    pairs = []
+    for place, entry in enumerate(entries):
+        rarer: set[str] = set()
+        for part in (instruction(entry), entry.avoid or ""):
+            words = sorted(content_words(part), key=lambda word: (frequency[word], word))
+            rarer.update(words[: len(words) * 2 // 5 + 2])
+        for other in sorted({earlier for word in rarer for earlier in holders[word]}):
+            families = {entry.family, entries[other].family} - {None}
+            if len(families) < 2 and at_odds(entries[other], entry):
+                pairs.append((entries[other], entry))
+        for word in rarer:
+            holders[word].append(place)
+    return pairs
+
+
+def settle(plan: Plan, pairs: Iterable[tuple[str, str]]) -> None:
+    """The better supported stays. With equal support both wait, as drafts."""
+    for ids in pairs:
+        pair = [entry for entry in map(plan.entries.get, ids) if entry is not None and entry.active]
+        if len(pair) < 2 or all(entry.pinned for entry in pair):
+            continue
+        weaker, stronger = sorted(pair, key=_weight)
+        if _weight(weaker) < _weight(stronger):
+            backing = "a person chose" if stronger.pinned or stronger.vouched else "is better supported"
+            plan.retire(weaker, "contradicted", f"It conflicts with {stronger.id}, which {backing}.")
+            continue
+        for entry, other in ((weaker, stronger), (stronger, weaker)):
+            waiting = replace(
+                entry, status="draft", hold="conflict", conflicts_with=(other.id,), vouched=False
+            )
+            plan.update(waiting, f"It conflicts with {other.id}, and they have equal support. Approve one.")
+
+
+def _weight(entry: Entry) -> tuple[int, ...]:
+    # A person's approval outweighs support, or the next pass would undo it.
+    return (entry.pinned, entry.vouched, *standing(entry))

@@ -1,0 +1,186 @@
+"""Merging and one-off notes. Similarity nominates, a model proposes, and these rules decide."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from itertools import combinations
+from typing import TypeVar
+
+from keel_plugin.records import MAX_LINE
+from keel_plugin.rules import objections
+from keel_plugin.rules.entry import Entry
+from keel_plugin.rules.identifiers import Identifiers, numbers_in
+from keel_plugin.rules.likeness import at_odds, instruction, standing
+from keel_plugin.rules.plan import Plan
+from keel_plugin.rules.wording import content_words, is_negated, lesson_line, normalised
+
+FEWEST, MOST = 3, 5
+ALIKE = 0.65
+"""The least similarity between any two instructions of a group."""
+COVERS = 0.55
+"""The least similarity between a principle's instruction and each of its sources'."""
+TIME_TO_GAIN_SUPPORT = timedelta(days=14)
+
+_INHERITED = 40
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Merger:
+    """A principle, and the items that it names as its sources."""
+
+    principle: Entry
+    sources: tuple[Entry, ...]
+
+
+def mergeable(entry: Entry) -> bool:
+    return entry.kind == "lesson" and entry.active and not (entry.pinned or entry.vouched or entry.rival)
+
+
+def groups(entries: Sequence[Entry], neighbours: Sequence[Sequence[int]]) -> list[list[Entry]]:
+    """Groups in which all are alike and none is at odds with another. `neighbours` is nearest first."""
+    near = [set(places) for places in neighbours]
+    taken: set[int] = set()
+    found = []
+    for seed in sorted(range(len(entries)), key=lambda place: -len(near[place])):
+        group = [seed]
+        for place in () if seed in taken else neighbours[seed]:
+            fits = place not in taken and place not in group and len(group) < MOST
+            if fits and all(
+                place in near[member] and _compatible(entries[place], entries[member]) for member in group
+            ):
+                group.append(place)
+        if len(group) >= FEWEST:
+            taken.update(group)
+            found.append([entries[place] for place in sorted(group)])
+    return found
+
+
+def principle(when: str, do: str, sources: Sequence[Entry]) -> Merger:
+    """It inherits all that found its sources, and all that they warned of."""
+    first = sources[0]
+    shared_check = all(source.check == first.check for source in sources)
+    entry = Entry(
+        origin="merged",
+        text=lesson_line(when, do),
+        trigger=when,
+        do=do,
+        lesson_type="corrective",
+        family=first.family,
+        triggers=_pooled((source.trigger, *source.triggers) for source in sources),
+        sources=_pooled(source.sources for source in sources),
+        pulls=_pooled(source.pulls for source in sources),
+        check=first.check if shared_check else None,
+        tool=first.tool if shared_check else None,
+        findings=tuple(key for source in sources for key in source.findings),
+        support=sum(source.support for source in sources),
+        returns=1,
+        predecessors=tuple(source.id for source in sources),
+    )
+    return Merger(entry, tuple(sources))
+
+
+def objection(merger: Merger, prompt: str, similarities: Sequence[float], lost_tasks: int) -> str | None:
+    """`similarities` are of the principle to each source. `lost_tasks` found a source, but do not find it."""
+    entry, sources, do = merger.principle, merger.sources, merger.principle.do or ""
+    known = content_words(" ".join(source.text for source in sources))
+    if len(entry.text) > MAX_LINE:
+        return f"it is longer than {MAX_LINE} characters"
+    if reason := objections.to_empty_talk(do) or objections.to_echo(do, prompt, known):
+        return reason
+    if reason := objections.to_echo(entry.trigger, prompt, known, grounded=False):
+        return reason
+    if Identifiers().mask(entry.text) != entry.text:
+        return "it holds an id, a code, a date, a name or an email"
+    if len(content_words(do) - known) > len(content_words(do)) / 2:
+        return "most of what it says is in none of its sources"
+    if not all(_compatible(one, other) for one, other in combinations(sources, 2)):
+        return "its sources disagree"
+    for source, similarity in zip(sources, similarities, strict=True):
+        if at_odds(entry, source):
+            return f"it says the opposite of {source.id}"
+        if similarity < COVERS or len(content_words(do) & content_words(source.text)) < 2:
+            return f"it does not cover {source.id}"
+        if not set(numbers_in(entry.text)) <= set(numbers_in(source.text)):
+            return f"it has a number that {source.id} lacks, so it is not general"
+    return f"{lost_tasks} of the tasks that found its sources would not find it" if lost_tasks else None
+
+
+def merge(plan: Plan, mergers: Iterable[Merger]) -> None:
+    for merger in mergers:
+        sources = [plan.entries.get(source.id) for source in merger.sources]
+        # A review may have changed them while the model was writing.
+        pairs = zip(sources, merger.sources, strict=True)
+        if not all(now and mergeable(now) and now.text == before.text for now, before in pairs):
+            continue
+        plan.seen = {
+            "merger": {"items": [{"id": source.id, "text": source.text} for source in merger.sources]}
+        }
+        entry, reason = merger.principle, f"One principle for {', '.join(merger.principle.predecessors)}."
+        if plan.policy.require_approval:
+            entry, reason = (
+                replace(entry, status="draft", hold="approval"),
+                f"{reason} They stay until it is approved.",
+            )
+        entry = plan.insert(entry, reason)
+        for source in filter(None, sources):
+            plan.heirs.append((entry.id, source.id))
+            if entry.active:
+                plan.retire(source, "merged", f"{entry.id} covers it.")
+        plan.seen = {}
+
+
+def fold_equals(plan: Plan) -> None:
+    """Of items that differ only in case and punctuation, the best supported takes over the rest."""
+    kept: dict[tuple[object, ...], str] = {}
+    for entry in sorted(plan.active(), key=lambda entry: (standing(entry), -entry.number), reverse=True):
+        heir = plan.entries[
+            kept.setdefault((entry.kind, entry.family, entry.skill, normalised(entry.text)), entry.id)
+        ]
+        if heir.id != entry.id and not entry.pinned:
+            grown = replace(
+                heir,
+                sources=_pooled((heir.sources, entry.sources)),
+                findings=_pooled((heir.findings, entry.findings)),
+                predecessors=(*heir.predecessors, entry.id),
+            )
+            plan.update(grown, f"It took over {entry.id}, which said the same.")
+            plan.heirs.append((heir.id, entry.id))
+            plan.retire(entry, "merged", f"{heir.id} says the same.")
+
+
+def may_be_one_off(entry: Entry, now: datetime) -> bool:
+    settled = entry.pinned or entry.vouched or entry.support > 0 or entry.origin == "merged"
+    waited = now - entry.born_at >= TIME_TO_GAIN_SUPPORT
+    return entry.kind == "lesson" and entry.status == "provisional" and waited and not settled
+
+
+def objection_to_one_off(entry: Entry, quote: str) -> str | None:
+    """The model must point at the words that tie a note to one incident."""
+    if not content_words(quote) or normalised(quote) not in normalised(entry.text):
+        return "the words that it quotes are not in the item"
+    if len(normalised(quote)) > 0.8 * len(normalised(entry.text)):
+        return "it quotes the whole item, and so points at nothing"
+    return None
+
+
+def retire_one_offs(plan: Plan, quotes: dict[str, str]) -> None:
+    for item_id, quote in quotes.items():
+        entry = plan.entries.get(item_id)
+        if entry is not None and may_be_one_off(entry, plan.now):
+            plan.retire(entry, "one_off", f'It never gained support, and is about one incident: "{quote}".')
+
+
+def _compatible(first: Entry, second: Entry) -> bool:
+    """A do and a don't are never merged, even where their wording differs too much to show a conflict."""
+    same_sense = is_negated(instruction(first)) == is_negated(instruction(second))
+    return first.family == second.family and same_sense and not at_odds(first, second)
+
+
+def _pooled(parts: Iterable[Sequence[Part]]) -> tuple[Part, ...]:
+    """Takes from each in turn, so that the cut falls evenly."""
+    ranked = sorted(
+        ((rank, part) for some in parts for rank, part in enumerate(some)), key=lambda pair: pair[0]
+    )
+    return tuple(dict.fromkeys(part for _, part in ranked))[:_INHERITED]
