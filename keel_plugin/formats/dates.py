@@ -70,7 +70,9 @@ _BOUNDED = r"(?![0-9a-z]|[-/.:]\d)"
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d|\d{8}T")
 _EPOCH = re.compile(r"(\d{9,10})(?:\.(\d+)|(\d{3}|\d{6}|\d{9}))?", re.ASCII)
 _DATE_ENDING = re.compile(r"\d(?:\D{0,14})$")
-_WORD_START = re.compile(r"(?<![0-9A-Za-z:/.+-])\w|(?<=[^\d][:.-])\w")
+_DATE_START = re.compile(
+    r"(?:(?<![\dA-Za-z:/.+-])|(?<=\D[:.-]))(?=\d\d?\D|\d{4}|[^\W\d]{3,10}[ ,./-]{1,3}(?:\w{3,10}\.? {1,2})?\d)"
+)
 _LONGEST = 64
 _AROUND = " \t|,;:：，-–—"
 
@@ -127,7 +129,7 @@ def trailing_date(line: str) -> tuple[str, str] | None:
     start = max(0, len(line) - _LONGEST)
     if not _DATE_ENDING.search(line, max(0, len(line) - 15)):
         return None
-    for word in _WORD_START.finditer(line, start):
+    for word in _DATE_START.finditer(line, start):
         found = _match(line[word.start() :])
         if found and word.start() + found.end() == len(line):
             return found[0], line[: word.start()].rstrip("[(【（").rstrip(_AROUND)

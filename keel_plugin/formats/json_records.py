@@ -15,7 +15,11 @@ MAX_DEPTH = 100
 _FIRST_TRY = 1 << 13
 _SPACE = re.compile(r"[\s\u200b]*")
 _IN_LINE = re.compile(r"[^\n]*")
-_UP_TO_A_MARK = re.compile(r'[^"\[\]{}\n]*')
+_FLAT = r'[^"\[\]{}\n]++|"(?:[^"\\\n]++|\\.)*+"'
+# Three levels of balanced brackets pass in one match, which is many times quicker than counting them.
+_BALANCED = re.compile(
+    rf"(?:{_FLAT}|[\[{{](?:{_FLAT}|[\[{{](?:{_FLAT}|[\[{{](?:{_FLAT})*+[\]}}])*+[\]}}])*+[\]}}])*+"
+)
 _IN_STRING = re.compile(r'[^"\\\n]*(?:\\.[^"\\\n]*)*')
 _OPENS_A_LIST = re.compile(r"\[\s*(?:[{\]]|\Z)")
 _SPREAD_OUT = re.compile(r"""\{(?:[^\n]*[,{\[])?[ \t]*\n\s*["']|\{[ \t]*\n[ \t]""")
@@ -136,7 +140,9 @@ class _Reader:
             # A comma after the last member, as people leave, has only one meaning.
             if not re.search(r",\s*[}\]]", text[max(0, error.pos - 200) : error.pos + 200]):
                 raise
-        return self._decoder.raw_decode(_STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", text))
+        record = text if _SPREAD_OUT.match(text) else text.partition("\n")[0]
+        mended = _STRING_OR_LAST_COMMA.sub(lambda found: found[1] or " ", record)
+        return self._decoder.raw_decode(mended + text[len(record) :])
 
     def _object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
@@ -187,7 +193,7 @@ class _Reader:
             depth += (mark in "[{") - (mark in "]}")
             if not depth:
                 return True
-            window.skip(_UP_TO_A_MARK)
+            window.skip(_BALANCED)
         return False
 
 

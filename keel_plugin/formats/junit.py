@@ -20,6 +20,8 @@ MAX_DETAIL = 300
 
 _MAX_NAME = 200
 _MAX_DEPTH = 200
+# Expat reads an unfinished tag again from its start with each piece, so a huge one would take minutes.
+_MAX_TAG = 16 << 20
 _TEXT_READ = 8000
 _FAILURES = ("failure", "error")
 # GoogleTest and CTest give an outcome as an attribute.
@@ -136,18 +138,20 @@ def _read(path: str | Path) -> list[Check]:
     report, file = _Report(), name_of(path)
     parser = DefusedXMLParser(target=report)
     expat = parser.parser
-    blank_lines, started = 0, False
+    blank_lines, fed = 0, 0
     for text in _cleaned(read_chunks(path)):
-        if not started:
+        if not fed:
             # XML forbids even a blank line before its declaration.
             blank_lines += text.count("\n", 0, len(text) - len(text.lstrip()))
             text = text.lstrip()
-            started = bool(text)
+        fed += len(text.encode())
         try:
             parser.feed(text)
+            if fed - expat.CurrentByteIndex > _MAX_TAG:
+                raise InputError(f"this tag is over {_MAX_TAG >> 20} MB. Shorten the test's message.")
         except (ParseError, DefusedXmlException, InputError) as error:
             raise Problem(file, expat.CurrentLineNumber + blank_lines, _cause(error)).error() from None
-    if not started:
+    if not fed:
         raise InputError(f"{file} is empty. Check that the tests ran and wrote their report.")
     try:
         parser.close()

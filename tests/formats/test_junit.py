@@ -115,8 +115,9 @@ def test_the_declared_encoding_is_followed(report, encoding):
         ('<!DOCTYPE t [<!ENTITY a "b">]><testsuite>&a;</testsuite>', "entities"),
         ("<testsuite>" * 1000, "nested"),
         ("<testsuite>" + "<testcase/>" * 50_001, "50,000"),
+        ("<testsuite name='" + "x" * (17 << 20), "16 MB"),
     ],
-    ids=["empty", "cut", "mismatched", "other", "entity", "deep", "many"],
+    ids=["empty", "cut", "mismatched", "other", "entity", "deep", "many", "huge"],
 )
 def test_a_bad_report_is_refused_with_its_cause(tmp_path, text, cause):
     (tmp_path / "bad.xml").write_text(text)
