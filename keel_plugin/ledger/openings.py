@@ -1,16 +1,29 @@
 """The one write that a recall makes: a new run, and what it was shown."""
 
+import sqlite3
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
+
+from sqlalchemy import Connection
 
 from keel_plugin.ledger import schema, shelves
+from keel_plugin.ledger.columns import microseconds, storable
 from keel_plugin.ledger.database import Ledger
-from keel_plugin.ledger.engines import upsert
 from keel_plugin.rules.entry import Shelf
 
 Arm = Literal["shown", "held_out", "paused", "none"]
+
+_RUN = (
+    f"INSERT INTO {schema.runs.name}"
+    " (id, namespace, task, task_key, thread_id, family, arm, state, opened_at, touched_at, at)"
+    " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+)
+_SHOWING = (
+    f"INSERT INTO {schema.showings.name} (run_id, namespace, item_id, at)"
+    " VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,12 +39,22 @@ class Opening:
 
 def record(ledger: Ledger, shelf: Shelf, opening: Opening, item_ids: Sequence[str]) -> None:
     """Opens the run. A run that exists, as in a replay, is left as it is and gains the new showings."""
-    namespace, at = shelf.namespace, opening.at
-    run = {**asdict(opening), "namespace": namespace, "state": "open", "opened_at": at, "touched_at": at}
-    shown = [{"namespace": namespace, "run_id": opening.id, "item_id": item, "at": at} for item in item_ids]
+    namespace, at = shelf.namespace, microseconds(opening.at)
+    texts = (opening.id, namespace, opening.task, opening.task_key, opening.thread_id, opening.family)
+    run = (*(text and storable(text) for text in texts), opening.arm, "open", at, at, at)
+    shown = [(run[0], run[1], item_id, at) for item_id in item_ids]
     with ledger.write() as connection:
         if not shelf.epoch:
             shelves.create(connection, namespace)
-        connection.execute(upsert(connection, schema.runs), run)
+        _insert(connection, _RUN, [run])
         if shown:
-            connection.execute(upsert(connection, schema.showings), shown)
+            _insert(connection, _SHOWING, shown)
+
+
+def _insert(connection: Connection, statement: str, rows: list[tuple[Any, ...]]) -> None:
+    # Every task waits for this, and SQLAlchemy's work on a statement takes longer than SQLite's.
+    driver = connection.connection.driver_connection
+    if isinstance(driver, sqlite3.Connection):
+        driver.executemany(statement, rows)
+    else:
+        connection.exec_driver_sql(statement.replace("?", "%s"), rows)

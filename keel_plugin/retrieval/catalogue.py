@@ -82,11 +82,8 @@ class Catalogue:
     def nominees(self, query: Query, family: str | None) -> list[tuple[Entry, Profile]]:
         """The items nearest to a task, with enough of each kind that it may be shown, and of its family."""
         found = self.index.nearest(self._rows, query.views, NOMINEES)
-        if found is None:
-            near = self._exact(tuple(self._groups), query)
-        else:
-            near = [name.partition("/")[0] for name in found]
-        near = list(dict.fromkeys(near))
+        near = list(dict.fromkeys(name.partition("/")[0] for name in found or ()))
+        near = near or self._exact(tuple(self._groups), query)
         if len(near) < len(self.entries):
             for groups in self._needs(family):
                 size = sum(len(self._groups[group]) for group in groups)
