@@ -46,6 +46,7 @@ class Catalogue:
         self.lock = threading.Lock()
         self.entries: dict[str, Entry] = {}
         self.profiles: dict[str, Profile] = {}
+        self.size = 0
         self._shelf: Shelf | None = None
         self._groups: dict[Group, dict[str, None]] = {}
         self._frequency: Counter[str] = Counter()
@@ -57,11 +58,12 @@ class Catalogue:
         if shelf is self._shelf:
             return
         known = self.entries
-        active = {entry.id: entry for entry in shelf.active}
+        active = {entry.id for entry in shelf.active}
         changed = [entry for entry in shelf.active if known.get(entry.id) is not entry]
         new = [entry for entry in changed if entry.id not in known or not found_alike(entry, known[entry.id])]
         profiles = dict(zip((entry.id for entry in new), profiled(new) if new else (), strict=True))
-        moves = [(item_id, None, None) for item_id in known.keys() - active.keys()]
+        moves: list[tuple[str, Entry | None, Profile | None]]
+        moves = [(item_id, None, None) for item_id in known.keys() - active]
         moves += [(entry.id, entry, profiles.get(entry.id) or self.profiles[entry.id]) for entry in changed]
         rows = self._rows
         for item_id, entry, profile in moves:
@@ -95,6 +97,12 @@ class Catalogue:
             near += [entry.id for entry in sorted(lessons, key=lambda entry: entry.recurred_at)[-_ENOUGH:]]
         return [(self.entries[item], self.profiles[item]) for item in dict.fromkeys(near)]
 
+    def beside(self, query: Query, given: Sequence[tuple[Entry, Profile]]) -> list[tuple[Entry, Profile]]:
+        """`given`, with the active items that would set the floor in a recall. It needs no index."""
+        ids = {entry.id for entry, _ in given}
+        near = dict.fromkeys(self._exact(tuple(self._groups), query) if self._groups else ())
+        return [*given, *((self.entries[item], self.profiles[item]) for item in near if item not in ids)]
+
     def claims_of(self, claim: Entry) -> list[Entry]:
         claims = (item for group, items in self._groups.items() if group[0] == "claim" for item in items)
         return [self.entries[item] for item in claims if self.entries[item].skill == claim.skill]
@@ -116,6 +124,8 @@ class Catalogue:
 
     def _exact(self, groups: tuple[Group, ...], query: Query) -> list[str]:
         if groups not in self._matrices:
+            if len(self._matrices) > 2 * len(self._groups) + 8:
+                self._matrices.clear()
             items = [item for group in groups for item in self._groups[group]]
             owners = [item for item in items for _ in range(len(self.profiles[item].keys))]
             self._matrices[groups] = _Matrix(
@@ -132,12 +142,14 @@ class Catalogue:
 
     def _add(self, entry: Entry, profile: Profile) -> None:
         self.entries[entry.id], self.profiles[entry.id] = entry, profile
+        self.size += profile.size
         self._groups.setdefault((entry.kind, entry.family), {})[entry.id] = None
         self._frequency.update(frozenset().union(*profile.words))
 
     def _remove(self, item_id: str) -> None:
         if (entry := self.entries.pop(item_id, None)) is None:
             return
+        self.size -= self.profiles[item_id].size
         group = entry.kind, entry.family
         del self._groups[group][item_id]
         if not self._groups[group]:

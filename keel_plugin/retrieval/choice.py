@@ -13,6 +13,9 @@ from keel_plugin.rules.wording import NEAR_IDENTICAL, content_words, normalised
 
 _SECTIONS = (*get_args(Section), None)
 
+_Line = tuple[str, str, str | None]
+"""All that likeness depends on: the text, the instruction and what to avoid."""
+
 
 def choose(
     fitting: Sequence[Entry], family: str | None, policy: Policy, claims_of: Callable[[Entry], list[Entry]]
@@ -21,58 +24,47 @@ def choose(
 
     `claims_of` gives all the active claims of a claim's skill.
     """
+    claims = _claims(fitting, family, policy.max_skills, claims_of)
+    room = {"lesson": policy.max_lessons, "rule": policy.max_rules, "claim": 0}
+    singles = [entry for entry in fitting if room[entry.kind]]
+    own = [entry for entry in singles if entry.kind == "lesson" and family and entry.family == family]
     chosen: list[Entry] = []
-    place: dict[str, int] = {}
-    ranks = {entry.id: rank for rank, entry in enumerate(fitting)}
 
-    def show(entry: Entry, rivals: Sequence[Entry]) -> bool:
-        if entry.id in place:
-            return False
-        winner = _winner(entry, rivals)
-        if winner.id in place or any(_clash(winner, other) for other in chosen):
+    def show(entry: Entry) -> bool:
+        """Shows the item, or in its place a better supported one that repeats or contradicts it."""
+        rivals = [rival for rival in singles if room[rival.kind]] + claims
+        winner = max((rival for rival in rivals if _beats(rival, entry)), key=_precedence, default=entry)
+        if winner.kind == "claim" or any(winner is other or _clash(winner, other) for other in chosen):
             return False
         chosen.append(winner)
-        place[winner.id] = ranks.get(entry.id, 0)
+        room[winner.kind] -= 1
         return True
 
-    def count(kind: str) -> int:
-        return sum(entry.kind == kind for entry in chosen)
-
-    limits = {"lesson": policy.max_lessons, "rule": policy.max_rules}
-    singles = [entry for entry in fitting if limits.get(entry.kind)]
     for entry in singles:
-        if count(entry.kind) >= limits[entry.kind]:
-            continue
-        rivals = [
-            other for other in singles if other.kind == entry.kind or count(other.kind) < limits[other.kind]
-        ]
-        if entry.kind == "lesson" and family is not None and entry.family == family and count("lesson") == 1:
-            own = [other for other in singles if other.kind == "lesson" and other.family == family]
-            for recent in sorted(own, key=lambda lesson: lesson.recurred_at, reverse=True):
-                if show(recent, rivals):
-                    place[chosen[-1].id] = ranks[entry.id]
-                    break
-            if count("lesson") >= policy.max_lessons:
-                continue
-        show(entry, rivals)
-    chosen.sort(key=lambda entry: place[entry.id])
-
-    skills: set[str | None] = set()
-    for entry in fitting:
-        if entry.kind == "claim" and entry.skill not in skills and len(skills) < policy.max_skills:
-            skills.add(entry.skill)
-            claims = [claim for claim in claims_of(entry) if family is None or claim.family in (None, family)]
-            claims.sort(key=lambda claim: (_SECTIONS.index(claim.section), claim.number))
-            for claim in claims:
-                for beaten in [other for other in chosen if other.kind != "claim" and _beats(claim, other)]:
-                    chosen.remove(beaten)
-                show(claim, claims)
-    return chosen
+        is_second = room["lesson"] == policy.max_lessons - 1
+        if room[entry.kind] and is_second and entry.kind == "lesson" and family and entry.family == family:
+            # Otherwise a family's two nearest lessons would be the only ones that it ever sees.
+            any(map(show, sorted(own, key=lambda lesson: lesson.recurred_at, reverse=True)))
+        if room[entry.kind]:
+            show(entry)
+    others = chosen + claims
+    kept = [claim for claim in claims if not any(_beats(other, claim) for other in others)]
+    return chosen + [claim for claim in kept if not any(_clash(claim, other) for other in chosen)]
 
 
-def _winner(entry: Entry, rivals: Sequence[Entry]) -> Entry:
-    """The item that is shown in this one's place: itself, unless a rival repeats or contradicts it."""
-    return max((rival for rival in rivals if _beats(rival, entry)), key=_precedence, default=entry)
+def _claims(
+    fitting: Sequence[Entry], family: str | None, most: int, claims_of: Callable[[Entry], list[Entry]]
+) -> list[Entry]:
+    """The claims of the best skills, each skill's in reading order."""
+    skills = {entry.skill: entry for entry in fitting if entry.kind == "claim"}
+    return [
+        claim
+        for member in list(skills.values())[:most]
+        for claim in sorted(
+            claims_of(member), key=lambda claim: (_SECTIONS.index(claim.section), claim.number)
+        )
+        if family is None or claim.family in (None, family)
+    ]
 
 
 def _precedence(entry: Entry) -> tuple[tuple[bool, bool, int], datetime, int]:
@@ -84,23 +76,23 @@ def _beats(one: Entry, other: Entry) -> bool:
 
 
 def _clash(one: Entry, other: Entry) -> bool:
+    return _lines_clash(
+        (one.text, instruction(one), one.avoid), (other.text, instruction(other), other.avoid)
+    )
+
+
+@lru_cache(maxsize=16_384)
+def _lines_clash(first: _Line, second: _Line) -> bool:
     # Both rules are slow, and sets of words rule out nearly every pair.
-    (ours, our_length), (theirs, their_length) = _words(one.text), _words(other.text)
-    if len(ours ^ theirs) <= (1.001 - NEAR_IDENTICAL) * (our_length + their_length) and near_identical(
-        one, other
-    ):
+    (one, ours, our_topic), (other, theirs, their_topic) = _read(first), _read(second)
+    unshared = len(set(ours) ^ set(theirs))
+    if unshared <= (1.001 - NEAR_IDENTICAL) * (len(ours) + len(theirs)) and near_identical(one, other):
         return True
-    return not _topic(instruction(one), one.avoid).isdisjoint(
-        _topic(instruction(other), other.avoid)
-    ) and at_odds(one, other)
+    return not our_topic.isdisjoint(their_topic) and at_odds(one, other)
 
 
-@lru_cache(maxsize=4096)
-def _words(line: str) -> tuple[frozenset[str], int]:
-    words = normalised(line).split()
-    return frozenset(words), len(words)
-
-
-@lru_cache(maxsize=4096)
-def _topic(do: str, avoid: str | None) -> frozenset[str]:
-    return content_words(f"{do} {avoid or ''}")
+@lru_cache(maxsize=2048)
+def _read(line: _Line) -> tuple[Entry, list[str], frozenset[str]]:
+    text, do, avoid = line
+    entry = Entry(origin="person", text=text, trigger="", do=do, avoid=avoid)
+    return entry, normalised(text).split(), content_words(f"{do} {avoid or ''}")

@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -33,6 +34,7 @@ class Chroma(ForkAware):
         self._usable = True
         self._down_until = 0.0
         self._api: Any = None
+        self._orphans: list[str] = []
         self._lock = threading.Lock()
         super().__init__()
 
@@ -63,6 +65,9 @@ class Chroma(ForkAware):
 
     def open(self, name: str) -> Any:
         """The id of a collection, which is made if need be."""
+        while self._orphans:
+            with suppress(IndexError):
+                self.delete(self._orphans.pop())
         # Keys are unit vectors, so their inner product is their cosine.
         settings = {"hnsw:space": "ip", "hnsw:search_ef": 48, "hnsw:num_threads": 1}
         return self.api().create_collection(name, metadata=settings, get_or_create=True).id
@@ -77,6 +82,10 @@ class Chroma(ForkAware):
             self.api().delete_collection(name)
         except NotFoundError:
             return
+
+    def orphan(self, name: str) -> None:
+        """Has a collection deleted later. The garbage collector calls this, where nothing may wait."""
+        self._orphans.append(name)
 
     def close(self) -> None:
         if self.url and self._api is not None:

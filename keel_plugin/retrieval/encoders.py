@@ -41,17 +41,26 @@ class OnnxEncoder(ForkAware):
         super().__init__()
 
     def documents(self, texts: Sequence[str]) -> ArrayLike:
-        # One text at a time: on a CPU, padding costs more than a batch saves.
-        return [self._vector(text) for text in texts]
+        # On a CPU, padding costs more than a batch saves, so only texts of one length go together.
+        tokens = [self._tokenizer.encode(text).ids for text in texts]
+        by_length: dict[int, list[int]] = {}
+        for row, ids in enumerate(tokens):
+            by_length.setdefault(len(ids), []).append(row)
+        vectors: dict[int, Any] = {}
+        for length, rows in by_length.items():
+            size = _MAX_TOKENS // length
+            for batch in (rows[start : start + size] for start in range(0, len(rows), size)):
+                vectors.update(zip(batch, self._run([tokens[row] for row in batch]), strict=True))
+        return [vectors[row] for row in range(len(texts))]
 
     queries = documents
 
-    def _vector(self, text: str) -> Any:
-        ids = np.array([self._tokenizer.encode(text).ids], dtype=np.int64)
+    def _run(self, tokens: list[list[int]]) -> Any:
+        ids = np.array(tokens, dtype=np.int64)
         feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         if self._session is None:
             self._session = self._start()
-        return self._session.run(None, feed)[0][0].sum(axis=0)
+        return self._session.run(None, feed)[0].sum(axis=1)
 
     def _start(self) -> Any:
         import onnxruntime
@@ -61,6 +70,7 @@ class OnnxEncoder(ForkAware):
         # Left alone, it starts a thread for each core of the host, whatever a container may use.
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         options.intra_op_num_threads = min(cores or 1, 4)
+        # Threads that spin while they wait made it twice as slow on a busy machine.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         options.log_severity_level = 3
         return onnxruntime.InferenceSession(str(self._model), options, providers=["CPUExecutionProvider"])

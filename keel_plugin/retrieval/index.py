@@ -1,6 +1,7 @@
 """A Chroma collection that mirrors a catalogue's keys. It is a cache: when it cannot answer, it says so."""
 
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,11 +26,10 @@ class Index:
         self.allowed = True
         self._chroma, self._name, self._lineage = chroma, name, lineage
         self._id: Any = None
-        self._opened = False
+        self._opened: weakref.finalize[[str], Index] | None = None
         self._held: set[str] = set()
         self._mirrored: Rows | None = None
         self._filling: threading.Thread | None = None
-        self._stopped = False
 
     def nearest(self, rows: Rows, views: Vectors, count: int) -> list[str] | None:
         """The names of the rows nearest to each view, or None if the collection is not a copy of `rows`."""
@@ -53,15 +53,15 @@ class Index:
                 self._filling.join()
 
     def release(self) -> None:
-        """Frees a collection in this process. One on a server stays for the other processes."""
-        self._stopped = True
+        """Ends its use, and frees a collection in this process. One on a server stays for others."""
+        self.allowed = False
         if self._filling:
             self._filling.join()
-        if self._opened and self._chroma.url is None:
+        if self._opened and self._opened.detach():
             with self._guarded():
                 self._chroma.delete(self._name)
         self._id = self._mirrored = None
-        self._opened = self._stopped = False
+        self._opened = None
 
     def _mirrors(self, rows: Rows) -> bool:
         if not self.allowed or not self._chroma.available:
@@ -85,7 +85,7 @@ class Index:
                 self._attach()
             stale, missing = list(self._held - rows.keys()), [name for name in rows if name not in self._held]
             for start in range(0, max(len(stale), len(missing)), _BATCH):
-                if self._stopped or (in_background and not threading.main_thread().is_alive()):
+                if not self.allowed or (in_background and not threading.main_thread().is_alive()):
                     return
                 if names := stale[start : start + _BATCH]:
                     api._delete(self._id, ids=names)
@@ -101,7 +101,10 @@ class Index:
             for name in self._chroma.names(family):
                 if not name.startswith(generation):
                     self._chroma.delete(name)
-        collection, self._opened = self._chroma.open(self._name), True
+        collection = self._chroma.open(self._name)
+        if self._chroma.url is None and self._opened is None:
+            # A `Keel` that is never closed must not leave its collections behind.
+            self._opened = weakref.finalize(self, self._chroma.orphan, self._name)
         self._held = set()
         while page := self._chroma.api()._get(collection, limit=5000, offset=len(self._held), include=[])[
             "ids"

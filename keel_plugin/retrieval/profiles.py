@@ -38,6 +38,11 @@ class Profile:
     words: tuple[frozenset[str], ...]
     feedback: Feedback | None
 
+    @property
+    def size(self) -> int:
+        """The vectors that it holds."""
+        return len(self.anchors) + (len(self.feedback.tasks) if self.feedback else 0)
+
 
 @dataclass(frozen=True, slots=True)
 class Query:

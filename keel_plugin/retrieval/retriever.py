@@ -32,7 +32,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("keel_plugin.retrieval")
 
+# What stays in memory for the namespaces used most recently. Those without a collection are searched exactly.
 CATALOGUES_KEPT = 128
+VECTORS_KEPT = 100_000
 COLLECTIONS_KEPT = 16
 
 
@@ -75,8 +77,9 @@ class Retriever(ForkAware):
                 zip(others, self._stock.profiles(shelf.namespace, embedder, others), strict=True)
             )
             candidates += [(e, catalogue.profiles[e.id]) for e in among if catalogue.entries.get(e.id) is e]
-            matches = self._ranking(shelf, catalogue, query).matches(candidates)
-        return [match.entry for match in matches if match.fits(family)][:limit]
+            matches = self._ranking(shelf, catalogue, query).matches(catalogue.beside(query, candidates))
+        wanted = {entry.id for entry in among}
+        return [match.entry for match in matches if match.entry.id in wanted and match.fits(family)][:limit]
 
     def finds(self, shelf: Shelf, entry: Entry, tasks: Sequence[str]) -> list[bool]:
         """Whether each task, with no family, would clear the floor for an item that may not be stored."""
@@ -84,7 +87,8 @@ class Retriever(ForkAware):
         queries = [profiles.query(embedder, task) for task in tasks]
         alone = [(entry, self._stock.profiles(shelf.namespace, embedder, [entry])[0])]
         with self._catalogue(shelf) as catalogue:
-            return [self._ranking(shelf, catalogue, query).matches(alone)[0].clears for query in queries]
+            ranked = [self._ranking(shelf, catalogue, q).matches(catalogue.beside(q, alone)) for q in queries]
+        return [any(match.clears for match in matches if match.entry is entry) for matches in ranked]
 
     def embed(self, shelf: Shelf, texts: Sequence[str]) -> Vectors:
         """A unit vector for each text, from the namespace's embedder."""
@@ -158,16 +162,18 @@ class Retriever(ForkAware):
     @contextmanager
     def _catalogue(self, shelf: Shelf) -> Iterator[Catalogue]:
         embedder, namespace = self._embedder(shelf), shelf.namespace
-        name, evicted = embedder.name, None
+        name, evicted = embedder.name, []
         with self._lock:
-            catalogue = self._catalogues.get(namespace)
+            kept = self._catalogues
+            catalogue = kept.pop(namespace, None)
             if catalogue is None or (catalogue.epoch, catalogue.embedder) != (shelf.epoch, name):
-                evicted, catalogue = catalogue, Catalogue(shelf.epoch, name, self._index(shelf, name))
-                self._catalogues[namespace] = catalogue
-            self._catalogues.move_to_end(namespace)
-            if len(self._catalogues) > CATALOGUES_KEPT:
-                _, evicted = self._catalogues.popitem(last=False)
-        _release(evicted)
+                evicted.append(catalogue)
+                catalogue = Catalogue(shelf.epoch, name, self._index(shelf, name))
+            while len(kept) >= CATALOGUES_KEPT or sum(other.size for other in kept.values()) > VECTORS_KEPT:
+                evicted.append(kept.popitem(last=False)[1])
+            kept[namespace] = catalogue
+        for old in evicted:
+            _release(old)
         with catalogue.lock:
             catalogue.follow(shelf, lambda entries: self._stock.profiles(namespace, embedder, entries))
             yield catalogue
@@ -190,5 +196,4 @@ def _prefix(namespace: str) -> str:
 def _release(catalogue: Catalogue | None) -> None:
     if catalogue is not None:
         with catalogue.lock:
-            catalogue.index.allowed = False
             catalogue.index.release()
