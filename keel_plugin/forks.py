@@ -1,7 +1,13 @@
 """Lets objects that hold threads, locks or connections survive `os.fork()`."""
 
 import os
+import sys
+import threading
+import time
 import weakref
+from types import FrameType
+
+_IMPORT_WAIT_SECONDS = 30
 
 
 class ForkAware:
@@ -29,9 +35,29 @@ def _tell_all(event: str) -> None:
             getattr(listener, event)()
 
 
+def _before_fork() -> None:
+    _tell_all("before_fork")
+    # keel imports heavy libraries on its own threads. A child would wait for good on one half imported.
+    deadline, me = time.monotonic() + _IMPORT_WAIT_SECONDS, threading.get_ident()
+    while time.monotonic() < deadline and any(
+        _imports_for_keel(frame) for thread, frame in sys._current_frames().items() if thread != me
+    ):
+        time.sleep(0.01)
+
+
+def _imports_for_keel(frame: FrameType | None) -> bool:
+    importing = False
+    while frame is not None:
+        importing = importing or frame.f_code.co_filename.startswith("<frozen importlib")
+        if importing and str(frame.f_globals.get("__name__")).startswith("keel_plugin."):
+            return True
+        frame = frame.f_back
+    return False
+
+
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=lambda: _tell_all("before_fork"),
+        before=_before_fork,
         after_in_parent=lambda: _tell_all("after_fork_in_parent"),
         after_in_child=lambda: _tell_all("after_fork_in_child"),
     )

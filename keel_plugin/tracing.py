@@ -13,9 +13,21 @@ def span(name: str, namespace: str) -> Iterator[Annotate]:
     # A host with a provider has imported this, and one without should not pay for it.
     trace = sys.modules.get("opentelemetry.trace")
     provider = trace.get_tracer_provider() if trace and hasattr(trace, "get_tracer_provider") else None
-    if provider is None or type(provider).__name__ in ("ProxyTracerProvider", "NoOpTracerProvider"):
+    if (
+        trace is None
+        or provider is None
+        or type(provider).__name__ in ("ProxyTracerProvider", "NoOpTracerProvider")
+    ):
         yield lambda key, value: None
         return
-    with provider.get_tracer("keel").start_as_current_span(f"keel.{name}") as current:
+    # An error's message may quote a task, so only its type is recorded.
+    with provider.get_tracer("keel").start_as_current_span(
+        f"keel.{name}", record_exception=False, set_status_on_exception=False
+    ) as current:
         current.set_attribute("keel.namespace", namespace)
-        yield lambda key, value: current.set_attribute(f"keel.{key}", value)
+        try:
+            yield lambda key, value: current.set_attribute(f"keel.{key}", value)
+        except Exception as error:
+            current.set_attribute("error.type", type(error).__name__)
+            current.set_status(trace.StatusCode.ERROR)
+            raise

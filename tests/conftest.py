@@ -5,10 +5,64 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from keel_plugin import Keel
+from keel_plugin.ledger.database import Ledger
+from tests import postgres
 from tests.doubles import Clock, WordEmbeddings
 
-settings.register_profile("keel", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "keel", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
 settings.load_profile("keel")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--ledger",
+        choices=("sqlite", "postgres"),
+        default="sqlite",
+        help="With postgres, run only the tests that use a ledger, each on a new PostgreSQL database.",
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite_only: leave this test out under --ledger=postgres")
+
+
+def pytest_collection_modifyitems(config, items):
+    def portable(item):
+        return "location" in getattr(item, "fixturenames", ()) and not item.get_closest_marker("sqlite_only")
+
+    if config.getoption("ledger") == "postgres":
+        config.hook.pytest_deselected(items=[item for item in items if not portable(item)])
+        items[:] = filter(portable, items)
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """One for each process of a test run, started when a test first needs it."""
+    if not postgres.programs():
+        pytest.skip(postgres.ABSENT)
+    with postgres.Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _migrated_database(postgres_server):
+    """Copying it is quicker than migrating each test's database."""
+    name = postgres_server.new_database()
+    ledger = Ledger(postgres_server.url(name))
+    with ledger.read():
+        pass
+    ledger.close()
+    return name
+
+
+@pytest.fixture
+def postgres_url(postgres_server):
+    """An empty database, whatever `--ledger` says."""
+    name = postgres_server.new_database()
+    yield postgres_server.url(name)
+    postgres_server.drop_database(name)
 
 
 @pytest.fixture(autouse=True)
@@ -32,8 +86,15 @@ def clock():
 
 
 @pytest.fixture
-def location(tmp_path):
-    return str(tmp_path / "memory")
+def location(request, tmp_path):
+    """A new ledger: a folder, or under `--ledger=postgres` a URL."""
+    if request.config.getoption("ledger") == "sqlite":
+        yield str(tmp_path / "memory")
+        return
+    server = request.getfixturevalue("postgres_server")
+    name = server.new_database(request.getfixturevalue("_migrated_database"))
+    yield server.url(name)
+    server.drop_database(name)
 
 
 @pytest.fixture

@@ -7,17 +7,22 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, inspect
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from keel_plugin.errors import LedgerError
 from keel_plugin.forks import ForkAware
-from keel_plugin.ledger import migrations
+from keel_plugin.ledger import migrations, schema
 from keel_plugin.ledger.engines import LOCK_WAIT_SECONDS, Location
 
 _MIGRATION_LOCK = 0x6B65656C
-_FORK_WAIT_SECONDS = 5
+_FORK_WAIT_SECONDS = 10
 _MENDS = {
+    "authentication failed": "Check the user and the password in the URL.",
+    "too many clients": "Raise the server's max_connections, or run fewer workers.",
+    'database "': "Create the database first: keel makes only its own tables.",
+    "permission denied for": "Let this role create tables in the schema, and read and write keel's.",
+    "lock timeout": "Another process holds it. Try again when that one is done.",
     "locked": "Another process holds it. Try again when that one is done.",
     "readonly": "Give this user write access to the folder and its files.",
     "read-only": "Give this user write access.",
@@ -25,6 +30,7 @@ _MENDS = {
     "unable to open": "Check the folder's path and permissions.",
     "disk is full": "Free some disk space. What was stored before is safe.",
     "no space left": "Free some disk space. What was stored before is safe.",
+    "could not extend": "Free some disk space. What was stored before is safe.",
     "disk i/o": "The disk may be full or failing. Free some space. What was stored before is safe.",
     "malformed": "The file is damaged. Restore a backup, or move the folder aside to start again.",
     "not a database": "The file is damaged. Restore a backup, or move the folder aside to start again.",
@@ -54,6 +60,27 @@ class Ledger(ForkAware):
             _begin(connection)
             yield connection
             connection.commit()
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """A connection on which every statement sees the same moment. Writers go on meanwhile."""
+        with self.read() as connection:
+            if self.location.file:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    def exists(self) -> bool:
+        """Whether a ledger is there already. Anything else that uses it would make one."""
+        if self.location.file:
+            return self.location.file.is_file()
+        engine = self.location.engine()
+        try:
+            with self._in_use(), engine.connect() as connection:
+                return inspect(connection).has_table(schema.namespaces.name)
+        finally:
+            engine.dispose()
 
     def close(self) -> None:
         engine, self._engine = self._engine, None
@@ -99,6 +126,8 @@ class Ledger(ForkAware):
             current = migrations.is_current(connection, str(self.location))
             if self.location.file:
                 _switch_to_wal(connection)
+            else:
+                self._check_encoding(connection)
             if current:
                 return
             _begin(connection)
@@ -107,24 +136,31 @@ class Ledger(ForkAware):
             migrations.upgrade(connection)
             connection.commit()
 
+    def _check_encoding(self, connection: Connection) -> None:
+        encoding = connection.exec_driver_sql("SHOW server_encoding").scalar()
+        if encoding not in ("UTF8", "SQL_ASCII"):
+            raise LedgerError(
+                f"The database at {self.location} is in {encoding}, which cannot hold every script. "
+                "Create one with `createdb --encoding=UTF8 --template=template0`."
+            )
+
     def _reset_locks(self) -> None:
         self._opening = threading.Lock()
         self._idle = threading.Condition(threading.Lock())
         self._users = 0
-        self._forking = False
+        self._forking = 0
 
     def before_fork(self) -> None:
+        with self._idle:
+            self._forking += 1
+            self._idle.wait_for(lambda: self._users == 0, _FORK_WAIT_SECONDS)
         # A child that inherits an open SQLite file believes that it holds its parent's locks.
-        if self.location.file:
-            with self._idle:
-                self._forking = True
-                self._idle.wait_for(lambda: self._users == 0, _FORK_WAIT_SECONDS)
-            if self._engine is not None:
-                self._engine.dispose()
+        if self.location.file and self._engine is not None:
+            self._engine.dispose()
 
     def after_fork_in_parent(self) -> None:
         with self._idle:
-            self._forking = False
+            self._forking = max(0, self._forking - 1)
             self._idle.notify_all()
 
     def after_fork_in_child(self) -> None:

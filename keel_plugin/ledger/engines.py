@@ -21,21 +21,28 @@ _URL = re.compile(
     r"(?P<scheme>[A-Za-z][\w+]+)://(?:(?P<user>[^:/@]*)(?::(?P<password>.*))?@)?(?P<rest>.*)", re.S
 )
 
+# Meant for PostgreSQL, and no URL. As a folder's name it would put a password on the disk.
+_MISWRITTEN = re.compile(
+    r"\s*(?:jdbc:|postgres(?:ql)?(?:\+\w+)?:)|(?:.*\s)?(?:password|dbname)\s*=", re.I | re.S
+)
+_POSTGRES = re.compile(r"postgres(?:ql)?(?:\+\w+)?://", re.I)
+
 
 class Location:
     """A folder or a PostgreSQL URL. `str()` never holds a password."""
 
     def __init__(self, given: str | os.PathLike[str]) -> None:
         self._given = os.fspath(given)
-        self._url = _URL.fullmatch(self._given)
+        self._url = _URL.fullmatch(self._given.strip())
+        is_folder = not self._url and not _MISWRITTEN.match(self._given)
         # Resolved now, so that a later change of directory does not move the memory.
-        self.file = None if self._url else Path(self._given).expanduser().absolute() / FILE_NAME
+        self.file = Path(self._given).expanduser().absolute() / FILE_NAME if is_folder else None
 
     def __str__(self) -> str:
         if self._url is None:
-            return self._given
+            return self._given if self.file else "the given location"
         if re.search(r"[?&]\w*password=", self._given):
-            return re.sub(r"://(.*@)?", "://", self._given.split("?")[0])
+            return re.sub(r"://(.*@)?", "://", re.split(r"\?(?=\w+=)", self._given)[0], flags=re.S)
         user = f"{self._url['user']}@" if self._url["user"] else ""
         return f"{self._url['scheme']}://{user}{self._url['rest'].split('?')[0]}"
 
@@ -53,7 +60,10 @@ class Location:
 
     def _sqlite(self, file: Path) -> Engine:
         if file.parent.is_file():
-            raise LedgerError(f"{self} is a file. Give keel a folder, or a PostgreSQL URL.")
+            raise LedgerError(
+                f"{self} is a file. Give keel a folder, or a PostgreSQL URL. "
+                "To open a backup, run `keel copy FILE FOLDER` first."
+            )
         file.parent.mkdir(parents=True, exist_ok=True)
         engine = create_engine(
             URL.create("sqlite", database=str(file)),
@@ -66,15 +76,20 @@ class Location:
         return engine
 
     def _postgres(self) -> Engine:
-        if not self._given.lower().startswith(("postgresql://", "postgres://", "postgresql+psycopg://")):
+        if not self._url or not _POSTGRES.match(self._url[0]):
             raise LedgerError(f"Cannot use {self} as a ledger. Give a folder, or a postgresql:// URL.")
         try:
-            url = make_url(self._given).set(drivername="postgresql+psycopg")
+            url = make_url(self._url[0]).set(drivername="postgresql+psycopg")
+            if "@" in (url.host or ""):
+                raise ValueError
             # Without these, a server that vanishes holds a connection for many minutes.
             patience = {"connect_timeout": 5, "keepalives_idle": 20, "tcp_user_timeout": 30_000}
-            return create_engine(
+            defaults = {**patience, "application_name": "keel"}
+            engine = create_engine(
                 url,
-                connect_args={name: value for name, value in patience.items() if name not in url.query},
+                connect_args={name: value for name, value in defaults.items() if name not in url.query},
+                client_encoding="utf8",
+                isolation_level="READ COMMITTED",
                 pool_pre_ping=True,
                 pool_size=3,
                 max_overflow=10,
@@ -84,8 +99,17 @@ class Location:
             raise LedgerError("PostgreSQL needs a driver. Install keel with its `postgres` extra.") from None
         except (ArgumentError, ValueError):
             raise LedgerError(
-                f"Cannot read {self} as a URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE."
+                f"Cannot read {self} as a URL. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE, "
+                "with any @ in the password as %40."
             ) from None
+        event.listen(engine, "connect", _tune_postgres)
+        return engine
+
+
+def _tune_postgres(connection: Any, _: object) -> None:
+    # A worker that hangs while it holds a lock must not stop the others for good.
+    connection.execute(f"SET lock_timeout = {int(LOCK_WAIT_SECONDS * 1000)}")
+    connection.commit()
 
 
 def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:

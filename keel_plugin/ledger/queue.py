@@ -102,9 +102,9 @@ def fail(connection: Connection, claim: Claim, error: str, retry_in: timedelta |
 
 def orphans(connection: Connection) -> list[Claim]:
     """The claims of processes that have died."""
-    rows = connection.execute(
-        select(_table).where(_table.c.due_at > datetime.now(UTC), _table.c.owner.is_not(None))
-    )
+    held = select(_table).where(_table.c.due_at > datetime.now(UTC), _table.c.owner.is_not(None))
+    # In one order for all, so that two workers that release them cannot deadlock.
+    rows = connection.execute(held.order_by(_table.c.due_at, _table.c.run_id))
     return [Claim(row.namespace, row.run_id, row.owner, row.attempts) for row in rows if has_died(row.owner)]
 
 
