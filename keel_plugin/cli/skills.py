@@ -1,0 +1,144 @@
+"""Commands for skills: the decay scan, and recording a use."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from keel_plugin.cli.options import Json, with_keel
+from keel_plugin.cli.output import complain, say, say_json, say_table
+from keel_plugin.errors import InputError
+
+if TYPE_CHECKING:
+    from keel_plugin.memory import Keel
+    from keel_plugin.rules.decay import SkillReport, SkillScan
+
+commands = typer.Typer()
+
+_PANEL = "Skills"
+_LINES_SHOWN = 20
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def scan(
+    keel: "Keel",
+    folders: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[SKILLS_DIR]...", help="Where the skills are. Default: the saved settings."),
+    ] = None,
+    usage: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="A usage log, a Claude Code transcript or a folder of them. Repeatable."
+        ),
+    ] = None,
+    days: Annotated[int | None, typer.Option(help="How far back uses count. Default: 30.")] = None,
+    archive: Annotated[bool, typer.Option("--archive", help="Move the skills called delete aside.")] = False,
+    restore: Annotated[str | None, typer.Option(metavar="NAME", help="Bring an archived skill back.")] = None,
+    save: Annotated[
+        bool | None,
+        typer.Option(help="Store these settings for `keel maintain`. Default: only if you have a memory."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Find the skills that are no longer used."""
+    from keel_plugin.skills import archive as archiving
+    from keel_plugin.skills.scan import can_repeat, run_scan, save_settings, settings_for
+
+    space = keel._space if save or _has_memory(keel) else None
+    settings = settings_for(space, folders or (), usage or (), days)
+    if restore is not None:
+        if archive or not settings.folders:
+            raise InputError("Restore a skill with `keel scan SKILLS_DIR --restore NAME`, without --archive.")
+        paths = archiving.restore(settings.folders, restore)
+        if as_json:
+            say_json({"restored": paths})
+        else:
+            say("\n".join(f"Restored {path}" for path in paths))
+        return
+    found, skills = run_scan(space, settings)
+    if space and (save or (save is None and folders and can_repeat(settings))):
+        save_settings(space, settings)
+    done = archiving.archive(settings.folders, found, skills) if archive else archiving.Archived()
+    if as_json:
+        say_json({**found.model_dump(), "warnings": found.warnings + done.left, "archived": done.moved})
+        return
+    _show(found, done.left)
+    if archive:
+        undo = " Bring one back with --restore NAME." if done.moved else ""
+        say(f"Archived {', '.join(done.moved) or 'nothing'}.{undo}")
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def used(
+    keel: "Keel",
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The skill's name.")],
+    run: Annotated[
+        str | None, typer.Option(metavar="RUN_ID", help="The run whose outcome it shares.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Record one use of a skill. It prints nothing, so any hook can call it."""
+    from keel_plugin.skills.usage import record_use
+
+    counted = record_use(keel._space, name, run)
+    if as_json:
+        say_json({"name": name, "counted": counted})
+
+
+def _has_memory(keel: "Keel") -> bool:
+    """A scan makes no `.keel` folder unasked, but a location that the user chose is theirs to be used."""
+    location = keel._space.ledger.location
+    chosen = str(location) != ".keel" or os.environ.get("KEEL_LOCATION", "").strip()
+    return bool(chosen or location.file is None or location.file.exists())
+
+
+def _show(found: "SkillScan", left: list[str]) -> None:
+    if found.skills:
+        rows = (
+            (
+                it.name,
+                it.verdict,
+                it.uses,
+                it.last_used.date() if it.last_used else "never",
+                it.tokens,
+                it.reason,
+            )
+            for it in found.skills
+        )
+        say_table(("skill", "verdict", "uses", "last used", "tokens", "why"), rows)
+        say()
+    for skill in found.skills:
+        if remarks := _remarks(skill):
+            say(f"{skill.name} ({_near(skill.path) if skill.path else 'learned by keel'})")
+            say("\n".join(f"  {remark}" for remark in remarks))
+    if found.unmatched:
+        say(f"Used, but not found: {', '.join(found.unmatched)}")
+    for line in found.unreadable[:_LINES_SHOWN]:
+        complain(f"warning: {line}")
+    if len(found.unreadable) > _LINES_SHOWN:
+        complain("warning: more lines could not be counted. --json lists them.")
+    for warning in found.warnings + left:
+        complain(f"warning: {warning}")
+    tokens = sum(skill.tokens for skill in found.skills)
+    unused = sum(skill.tokens for skill in found.skills if skill.verdict == "delete")
+    cost = f" Their descriptions cost about {tokens:,} tokens a prompt, {unused:,} of them for unused skills."
+    say(f"{found}.{cost if tokens else ''}")
+
+
+def _remarks(skill: "SkillReport") -> list[str]:
+    others = [name for name in skill.similar if name != skill.name]
+    remarks = [f"Invalid front matter: {problem}" for problem in skill.problems]
+    if skill.name in skill.similar:
+        remarks.append("Another skill has this name. Each use counts for both.")
+    if others:
+        remarks.append(f"Near-duplicate of {', '.join(others)}.")
+    if skill.failing:
+        remarks.append(f"Its runs mostly fail: {skill.failed} of {skill.failed + skill.passed}.")
+    return remarks
+
+
+def _near(path: str) -> str:
+    return path.removeprefix(os.getcwd() + os.sep)

@@ -1,0 +1,123 @@
+"""The skill-decay scan, and the settings with which the schedule repeats it."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from keel_plugin.errors import InputError
+from keel_plugin.ledger import notes
+from keel_plugin.namespace import Namespace
+from keel_plugin.rules.decay import SkillScan, counted
+from keel_plugin.rules.skill_usage import Skill, Window
+
+if TYPE_CHECKING:
+    from keel_plugin.memory import Keel
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+MAX_DAYS = 36_500
+_TOPIC = "scan"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What a scan looks at. Paths are absolute, because the schedule may run anywhere."""
+
+    folders: list[str] = field(default_factory=list)
+    usage: list[str] = field(default_factory=list)
+    days: int = 30
+
+
+def scan_skills(
+    folders: Paths = (),
+    usage: Paths = (),
+    *,
+    days: int | None = None,
+    keel: "Keel | None" = None,
+    save: bool = False,
+) -> SkillScan:
+    """Says which skills are used, which are fading and which could go. It moves nothing.
+
+    Args:
+        folders: Where to look for `SKILL.md` files. Default: those saved in `keel`, with their logs and days.
+        usage: Usage logs and Claude Code transcripts, or folders of them.
+        days: How far back uses count. Default: 30.
+        keel: Adds the uses in its ledger, and its own skills. Without it, no ledger is opened or made.
+        save: Stores these settings in `keel`, for the weekly scan.
+
+    Example:
+        ```python
+        scan = scan_skills(".claude/skills", "usage.log")
+        unused = [skill.name for skill in scan.skills if skill.verdict == "delete"]
+        ```
+    """
+    space = keel._space if keel else None
+    if save and space is None:
+        raise InputError("`save` needs `keel`, in whose ledger the settings are stored.")
+    settings = settings_for(space, folders, usage, days)
+    scan, _ = run_scan(space, settings)
+    if save and space:
+        save_settings(space, settings)
+    return scan
+
+
+def run_scheduled(space: Namespace) -> str | None:
+    """Scans with the stored settings. None if there are no folders, and keel has no skills of its own."""
+    settings = settings_for(space)
+    if not settings.folders and not any(entry.skill for entry in space.shelf().entries.values()):
+        return None
+    scan, _ = run_scan(space, settings)
+    unread = f"; {counted(len(scan.unreadable), 'log line')} not counted" if scan.unreadable else ""
+    return f"{scan}{unread}"
+
+
+def settings_for(
+    space: Namespace | None, folders: Paths = (), usage: Paths = (), days: int | None = None
+) -> Settings:
+    """With no folders, the stored settings fill in whatever was not given."""
+    given, base = _absolute(folders), Settings()
+    if days is not None and (type(days) is not int or not 1 <= days <= MAX_DAYS):
+        raise InputError(f"`days` must be a whole number from 1 to {MAX_DAYS:,}, not {days!r:.40}.")
+    if not given:
+        if space is None:
+            raise InputError("Name the folder that holds your skills, such as .claude/skills.")
+        with space.ledger.read() as connection:
+            base = Settings(**notes.get(connection, space.name, _TOPIC) or {})
+    return Settings(given or base.folders, _absolute(usage) or base.usage, days or base.days)
+
+
+def save_settings(space: Namespace, settings: Settings) -> None:
+    if not can_repeat(settings):
+        raise InputError("A weekly scan cannot read standard input or a pipe again. Name a file.")
+    with space.ledger.write() as connection:
+        notes.put(connection, space.name, _TOPIC, asdict(settings))
+
+
+def can_repeat(settings: Settings) -> bool:
+    return all(log != "-" and (os.path.isfile(log) or os.path.isdir(log)) for log in settings.usage)
+
+
+def run_scan(space: Namespace | None, settings: Settings) -> tuple[SkillScan, list[Skill]]:
+    """The report, and the skills as they were found."""
+    from keel_plugin.graphs.isolation import run_apart
+    from keel_plugin.graphs.skill_scan import Survey, skill_scan_graph
+
+    window = Window(space.now() if space else datetime.now(UTC), settings.days)
+    state = run_apart(skill_scan_graph(), {}, Survey(settings.folders, settings.usage, window, space))
+    return state["scan"], state["skills"]
+
+
+def _absolute(given: Any) -> list[str]:
+    try:
+        paths = [
+            os.fsdecode(path) for path in ([given] if isinstance(given, str | os.PathLike) else given or ())
+        ]
+    except TypeError:
+        raise InputError(f"Give a path or a list of paths, not {given!r:.60}.") from None
+    if not all(paths) or any("\0" in path for path in paths):
+        raise InputError("A path is empty, or holds a NUL. Check the variable that it came from.")
+    return list(
+        dict.fromkeys(path if path == "-" else os.path.abspath(os.path.expanduser(path)) for path in paths)
+    )
