@@ -1,0 +1,105 @@
+"""Pass rates with advice and without: overall, by family, and by group for tasks that have no family."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from keel_plugin.errors import EmbedderError
+from keel_plugin.measure import groups, sequential, tallies
+from keel_plugin.measure.sequential import Finding, Tally
+from keel_plugin.namespace import Namespace
+from keel_plugin.records import Record
+from keel_plugin.rules.entry import Shelf
+from keel_plugin.rules.wording import clipped, one_line
+
+_SMALLEST_GROUP = 5
+
+
+class Arm(Record):
+    """First attempts on one side of the holdout. `pass_rate` is None until there is one."""
+
+    tasks: int
+    passed: int
+    pass_rate: float | None
+
+
+class Lift(Record):
+    """One comparison. `lift` is the pass rate with advice less that without, and lies from `low` to `high`."""
+
+    name: str
+    with_advice: Arm
+    without_advice: Arm
+    lift: float | None
+    low: float
+    high: float
+    verdict: Finding
+    paused: bool = False
+
+
+class Lifts(NamedTuple):
+    overall: Lift
+    families: list[Lift]
+    groups: list[Lift]
+    notices: list[str]
+
+
+def lifts(space: Namespace, shelf: Shelf) -> Lifts:
+    with space.ledger.read() as connection:
+        standings = sorted(tallies.standings(connection, space.name), key=lambda its: its.family)
+    everything: Tally = Counter()
+    for its in standings:
+        everything.update(its.tally + its.earlier)
+    families = [
+        compare(its.family, its.tally, sequential.family_risk(its.place), paused=its.family in shelf.paused)
+        for its in standings
+    ]
+    found = Lifts(compare("all tasks", everything, sequential.OVERALL_RISK), families, [], [])
+    if any(its.family == tallies.NO_FAMILY for its in standings):
+        _add_groups(found, space, shelf)
+    return found
+
+
+def compare(name: str, tally: Tally, risk: float, *, paused: bool = False) -> Lift:
+    rates = sequential.rates(tally)
+    lift = None if rates is None else round(rates[0] - rates[1], 4)
+    low, high = sequential.interval(tally, risk)
+    if lift is not None:
+        low, high = min(low, lift), max(high, lift)
+
+    def arm(held_out: bool) -> Arm:
+        tasks, passed = sequential.counts(tally, held_out=held_out)
+        rate = rates[held_out] if rates else passed / tasks if tasks else None
+        return Arm(tasks=tasks, passed=passed, pass_rate=None if rate is None else round(rate, 4))
+
+    return Lift(
+        name=name,
+        with_advice=arm(held_out=False),
+        without_advice=arm(held_out=True),
+        lift=lift,
+        low=low,
+        high=high,
+        # The test that paused it was valid then, whatever the runs that were under way have added since.
+        verdict="harms" if paused else sequential.finding(tally, risk, (low, high)),
+        paused=paused,
+    )
+
+
+def _add_groups(found: Lifts, space: Namespace, shelf: Shelf) -> None:
+    try:
+        listed, waiting = groups.groups(space, shelf)
+    except EmbedderError as error:
+        found.notices.append(f"Tasks with no family are not grouped. {error}")
+        return
+    found.groups.extend(
+        compare(
+            clipped(one_line(group.first_task or "(a purged task)"), 70),
+            group.tally,
+            sequential.group_risk(group.place),
+        )
+        for group in sorted(listed, key=lambda group: -group.tally.total())
+        if group.tally.total() >= _SMALLEST_GROUP
+    )
+    if waiting:
+        found.notices.append(
+            f"Tasks with no family that are not grouped yet: {waiting:,}. "
+            f"Each report groups {groups.NEW_TASKS_A_REPORT:,} more."
+        )

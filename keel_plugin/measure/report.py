@@ -1,0 +1,137 @@
+"""Gathers the report: whether advice helps, what the memory did, and what it cost."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, timedelta
+
+from keel_plugin import catalogue
+from keel_plugin.errors import EmbedderError
+from keel_plugin.forgetting import forget
+from keel_plugin.ledger import activity
+from keel_plugin.ledger.activity import Spending
+from keel_plugin.measure import telling
+from keel_plugin.measure.guard import resume_command
+from keel_plugin.measure.lift import Lift, lifts
+from keel_plugin.measure.timeline import Activity, timeline, total
+from keel_plugin.namespace import Namespace
+from keel_plugin.records import Item, Record
+from keel_plugin.rules.entry import Shelf
+
+_DAYS_AHEAD = (0, 7, 30)
+
+
+class Cost(Record):
+    """The model calls and tokens of all reviews. `job_tokens` went to forgetting and distillation."""
+
+    reviews: int
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    job_tokens: int
+
+
+class Departure(Record):
+    """An item that a pass of forgetting on the day `by` would retire, if it has no use until then."""
+
+    item_id: str
+    text: str
+    by: date
+    reason: str
+
+
+class Report(Record):
+    """Use, cost and measured lift. `str()` gives it as `keel report` prints it.
+
+    Attributes:
+        overall: The holdout's comparison over all tasks.
+        families: The same for each family. Tasks with none come under "(no family)".
+        groups: The same for groups of like tasks with no family, each named by its first task.
+        totals: All of `timeline` as one period.
+        items: Every item, retired or not, with its first and latest evidence.
+    """
+
+    namespace: str
+    at: datetime
+    holdout: float
+    line_budget: int
+    overall: Lift
+    families: list[Lift]
+    groups: list[Lift]
+    totals: Activity
+    timeline: list[Activity]
+    cost: Cost
+    forgotten_next: list[Departure]
+    items: list[Item]
+    times_shown: dict[str, int]
+    notices: list[str]
+
+    def __str__(self) -> str:
+        return telling.tell(self)
+
+
+def report(space: Namespace) -> Report:
+    shelf, now = space.shelf(), space.now()
+    with space.ledger.read() as connection:
+        runs = activity.runs_by_day(connection, space.name)
+        spending = activity.spending_by_day(connection, space.name)
+        times_shown = activity.times_shown(connection, space.name)
+        periods = timeline(
+            runs, activity.decisions(connection, space.name, whole=False), spending, now.date()
+        )
+    compared = lifts(space, shelf)
+    notices = [*_notices(shelf), *compared.notices]
+    try:
+        departures = _departures(space, shelf, now)
+    except EmbedderError as error:
+        departures = []
+        notices.append(f"What will be forgotten next is not known. {error}")
+    return Report(
+        namespace=space.name,
+        at=now,
+        holdout=shelf.policy.holdout,
+        line_budget=shelf.policy.line_budget,
+        overall=compared.overall,
+        families=compared.families,
+        groups=compared.groups,
+        totals=total(periods, now.date(), len(shelf.active)),
+        timeline=periods,
+        cost=_cost(spending),
+        forgotten_next=departures,
+        items=catalogue.items(space, "all"),
+        times_shown=times_shown,
+        notices=notices,
+    )
+
+
+def _cost(spending: Sequence[Spending]) -> Cost:
+    reviews = [spent for spent in spending if not spent.by_job]
+    return Cost(
+        reviews=sum(spent.entries for spent in reviews),
+        calls=sum(spent.calls for spent in reviews),
+        input_tokens=sum(spent.input_tokens for spent in reviews),
+        output_tokens=sum(spent.output_tokens for spent in reviews),
+        job_tokens=sum(spent.input_tokens + spent.output_tokens for spent in spending if spent.by_job),
+    )
+
+
+def _departures(space: Namespace, shelf: Shelf, now: datetime) -> list[Departure]:
+    found: dict[str, Departure] = {}
+    for days in _DAYS_AHEAD if shelf.entries else ():
+        then = now + timedelta(days=days)
+        for event in forget(space, dry_run=True, as_of=then, consult=False).changes.events:
+            if event.operation == "delete" and (entry := shelf.entries.get(event.item_id)):
+                departure = Departure(item_id=entry.id, text=entry.text, by=then.date(), reason=event.reason)
+                found.setdefault(entry.id, departure)
+    return list(found.values())
+
+
+def _notices(shelf: Shelf) -> list[str]:
+    notices = [
+        f"Advice harmed {family}, so keel has stopped showing it there. "
+        f"Mend or retire its items, then run `{resume_command(shelf.namespace, family)}`."
+        for family in sorted(shelf.paused)
+    ]
+    if shelf.policy.holdout == 1:
+        notices.append("Every task is held out, so none gets advice and nothing new can be compared.")
+    if not shelf.policy.forgetting:
+        notices.append("Forgetting is off, so what is due stays until someone runs `keel forget`.")
+    return notices
