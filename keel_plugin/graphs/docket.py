@@ -14,7 +14,7 @@ from keel_plugin.namespace import Namespace
 from keel_plugin.records import Changes, Rejection
 from keel_plugin.roles.case import Analysis, Case
 from keel_plugin.roles.lesson_text import lesson_from
-from keel_plugin.roles.models import Consultation, Usage
+from keel_plugin.roles.models import Consultation, Role, Usage
 from keel_plugin.rules import gate
 from keel_plugin.rules.entry import Shelf
 from keel_plugin.rules.holdout import in_share
@@ -22,6 +22,7 @@ from keel_plugin.rules.lifecycle import Past
 from keel_plugin.rules.run import Proposal, Run, prepare
 
 _NEAR_DRAFTS, _NEAREST = 4, 24
+_ROLES: tuple[Role, ...] = ("analyzer", "lesson_curator", "skill_curator")
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def _turns(connection: Connection, stored: StoredRun) -> list[StoredRun]:
 def _consults(connection: Connection, space: Namespace, shelf: Shelf, run: Run) -> bool:
     """Whether this review may spend model calls. The built-in reviewer does the rest."""
     policy = shelf.policy
-    if not any(map(space.models.has, ("analyzer", "lesson_curator", "skill_curator"))):
+    if not any(space.models.has(role) for role in _ROLES):
         return False
     if not any(check.status == "fail" for check in run.checks.values()):
         sampled = in_share(policy.pass_sample_rate, "sample", run.id)
