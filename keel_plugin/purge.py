@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from sqlalchemy import Connection
 
+from keel_plugin import rule_files
+from keel_plugin.distillation import refresh_targets
 from keel_plugin.errors import InputError, LedgerError, NotFoundError
 from keel_plugin.ledger import erasure, notes, runs, shelves
 from keel_plugin.ledger.runs import StoredRun
@@ -20,7 +22,6 @@ from keel_plugin.rules.wording import fingerprint, one_line
 log = logging.getLogger("keel_plugin")
 
 _UNFINISHED = "purge"
-_SETTINGS = (_UNFINISHED,)
 _TEACHING = ("taught", "recurred")
 
 
@@ -46,6 +47,7 @@ def purge(
     run = None if run is None else str(run)
     # Noted until the files are clean, so that a purge that was cut short can be given again.
     request = fingerprint(repr((item, run)))
+    settings = rule_files.load_settings(space)
     with space.ledger.write() as connection:
         if not space.services.shelf(connection, space.name).epoch and everything:
             return Purged()
@@ -64,15 +66,13 @@ def purge(
         else:
             job.erase()
         notes.put(connection, space.name, _UNFINISHED, True, request)
-    _clear_copies(space)
+    _clear_copies(space, settings)
     with space.ledger.write() as connection:
         notes.drop(connection, space.name, _UNFINISHED, request)
     return purged
 
 
-def _clear_copies(space: Namespace) -> None:
-    from keel_plugin.distillation import refresh_targets
-
+def _clear_copies(space: Namespace, settings: rule_files.Settings) -> None:
     space.retriever.drop(space.name)
     try:
         erasure.compact(space.ledger)
@@ -82,7 +82,7 @@ def _clear_copies(space: Namespace) -> None:
             "Then give the same purge again."
         ) from None
     finally:
-        refresh_targets(space)
+        refresh_targets(space, settings)
 
 
 class _Purge:
@@ -113,7 +113,7 @@ class _Purge:
         return Purged(ordered, list(self.runs))
 
     def erase_namespace(self) -> None:
-        erasure.delete_namespace(self.connection, self.name, _SETTINGS)
+        erasure.delete_namespace(self.connection, self.name)
         shelves.revise(self.connection, self.name, epoch=shelves.new_epoch(), paused=[], embedder=None)
 
     def erase(self) -> None:
@@ -124,9 +124,11 @@ class _Purge:
         of_runs = Redactor(phrase for run in self.runs.values() for phrase in _words_of(run))
         touched = {item_id for item_id, _ in erasure.cited(connection, name, "run_id", self.runs)}
         teachers: dict[str, set[str]] = {}
-        for evidence in teaching:
-            if evidence.run_id not in self.runs:
-                teachers.setdefault(evidence.run_id, set()).add(evidence.check)
+        # A rule cites only some of the records that it counts.
+        counted = erasure.counted_for(connection, name, self.items)
+        for run_id, check in [*((evidence.run_id, evidence.check) for evidence in teaching), *counted]:
+            if run_id not in self.runs:
+                teachers.setdefault(run_id, set()).add(check)
 
         erasure.delete_runs(connection, name, self.runs)
         erasure.delete_items(connection, name, self.items)
@@ -190,7 +192,8 @@ class _Purge:
         quoted = Redactor(said)
         if echoes := [entry.id for entry in self._survivors() if _quotes(entry, quoted.phrases)]:
             log.warning(
-                "%s still hold some of the purged words. Purge them too if need be.", ", ".join(echoes)
+                "Some of the purged words also stand in %s, which you may want to purge too.",
+                ", ".join(echoes),
             )
         by_hand = (source.text for entry in doomed for source in entry.sources if source.run_id is None)
         # A lesson masks the numbers in a tool's error, and the step that others cite does not.

@@ -61,13 +61,22 @@ def threads_with(connection: Connection, run: runs.StoredRun) -> list[runs.Store
     return [thread for run_id in whole if (thread := runs.get(connection, run.namespace, run_id, lock=True))]
 
 
-def delete_namespace(connection: Connection, namespace: str, kept_notes: Collection[str]) -> None:
-    """All but its own row, whose counters keep ids from being reused, and the notes on these topics."""
+def counted_for(connection: Connection, namespace: str, item_ids: Collection[str]) -> list[tuple[str, str]]:
+    """The run and the check of each record that distillation counted for these rules."""
+    table = schema.observations
+    return [
+        (run_id, observation.get("check", ""))
+        for its in _among(table, namespace, "item_id", item_ids)
+        for run_id, observation in connection.execute(select(table.c.run_id, table.c.observation).where(*its))
+    ]
+
+
+def delete_namespace(connection: Connection, namespace: str) -> None:
+    """All but its own row, whose counters keep ids from being reused."""
     # Runs go before the queue, in the order in which other writers lock them.
     for table in schema.metadata.tables.values():
-        rows = table.delete().where(table.c.namespace == namespace)
         if table is not schema.namespaces:
-            connection.execute(rows.where(table.c.topic.not_in(kept_notes)) if "topic" in table.c else rows)
+            connection.execute(table.delete().where(table.c.namespace == namespace))
 
 
 def delete_items(connection: Connection, namespace: str, item_ids: Collection[str]) -> None:

@@ -10,7 +10,7 @@ SHORTEST_PHRASE = 16
 """Anything shorter turns up in unrelated text by chance."""
 
 _OPENING = 80
-_NOT_PROSE = frozenset({"at", "id", "run_id", "item_id", "tool_call_id"})
+_NOT_PROSE = frozenset({"at", "id", "run_id", "item_id", "tool_call_id", "family", "tag", "source"})
 
 
 class Redactor:
