@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_PANEL = "Skills"
+_PANEL = "Weekly jobs"
 _LINES_SHOWN = 20
 
 

@@ -13,7 +13,7 @@ import yaml
 from keel_plugin.errors import InputError
 from keel_plugin.formats.text import read_text
 from keel_plugin.rules.skill_usage import Skill, skill_key
-from keel_plugin.rules.wording import clipped, one_line
+from keel_plugin.rules.wording import clipped, one_line, printable
 from keel_plugin.validation import MAX_NAME
 
 ARCHIVE = ".keel-archive"
@@ -123,9 +123,11 @@ def _front_matter(text: str, folder: str, problems: list[str]) -> dict[str, str]
         # Nodes, not values: `name: no` stays text, a repeated key shows, and no alias is expanded.
         root = yaml.compose(source, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        line = first_line + getattr(getattr(error, "problem_mark", None), "line", 0)
+        mark = getattr(error, "problem_mark", None)
+        line = first_line + source.count("\n", 0, mark.index if mark else getattr(error, "position", 0))
         cause = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be parsed")
-        problems.append(f"Line {line} is not valid YAML: {cause}. Put a value that holds a colon in quotes.")
+        mend = " Put a value that holds a colon in quotes." if "mapping values" in str(cause) else ""
+        problems.append(f"Line {line} is not valid YAML: {cause}.{mend}")
         return _loosely(source)
     if not isinstance(root, yaml.MappingNode):
         problems.append("The front matter must be `key: value` lines, with `name` and `description`.")
@@ -137,7 +139,7 @@ def _front_matter(text: str, folder: str, problems: list[str]) -> dict[str, str]
 
 
 def _loosely(source: str) -> dict[str, str]:
-    found = reversed(_LOOSE_FIELD.findall(source))
+    found = reversed(_LOOSE_FIELD.findall(printable(source)))
     return {
         key.lower(): value.split(" #")[0].strip().lstrip("|>-").strip(" \n\"'“”‘’") for key, value in found
     }

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 from keel_plugin.errors import InputError
 from keel_plugin.formats.dates import leading_date, trailing_date
 from keel_plugin.rules.skill_usage import skill_key
+from keel_plugin.rules.wording import printable
 from keel_plugin.validation import MAX_NAME
 
 MAX_LINE = 10_000
 
 _EXAMPLE = "Write it as `2026-05-08 10:30 | skill-name`."
-_USUAL = re.compile(r"(\d{4}-\d\d-\d\d[ T][\d:]{5,8}) ?\| ?([^|]*)")
+_USUAL = re.compile(r"(\d{4}-\d\d-\d\d[ T][\d:]{5,8}) ?\| ?([\w:/-]+)")
 _BULLET = re.compile(r"(?:[-*+•◦–—>]|\d{1,7}[.)](?! \d\d?\. | \w+ \d{4}))\s+(?:\[[ xX]\] )?")
+_MARKUP = re.compile(r'"|\*\*|(?<!`)`(?!`)|</?[a-z]{1,6}>')
 _BARS = re.compile(r"[|｜│\t]")
 _COMMAS = re.compile(r"[,;，；、]|\s[-–—]\s|\s{2,}")
 _COMMENT = re.compile(r"\s(?:#|//|\().*")
@@ -51,11 +53,9 @@ class Lines:
             raise InputError(f"the line is longer than {MAX_LINE:,} characters. {_EXAMPLE}")
         if usual := _USUAL.fullmatch(line):
             return usual[1], self._said(usual[2])
+        line = _MARKUP.sub("", printable(line)).replace("\xa0", " ").strip("|｜│,;' \t")
         if _NOTHING.fullmatch(line):
             return None
-        line = (
-            line.replace('"', "").replace("`", "").replace("**", "").replace("\xa0", " ").strip("|｜│,;' \t")
-        )
         if bullet := _BULLET.match(line):
             line = line[bullet.end() :]
         if split := self._split(line):
@@ -97,7 +97,7 @@ class Lines:
         # The date's reader would take the start of "pm-notes" for part of the time.
         head, _, last = line.rpartition(" ")
         if skill_key(last) in self._names and (split := leading_date(head)):
-            return split[0], f"{split[1]}{head[-1] if head[-1] in '|｜│,;' else ''} {last}"
+            return split[0], f"{split[1]} {last}"
         if split := leading_date(line):
             return split
         cells = _cells(line)
@@ -114,12 +114,14 @@ class Lines:
             raise InputError("two records seem to share this line. Put each on its own.")
         cells = [_COMMENT.sub("", cell) for cell in _cells(rest) if not _CLOCK.fullmatch(cell)]
         columns = [[(skill_key(name), name.strip()) for name in _COMMAS.split(cell)] for cell in cells]
-        outcome = next((_OUTCOMES[cell.lower()] for cell in cells[1:] if cell.lower() in _OUTCOMES), None)
+        outcome = next((_OUTCOMES[cell.lower()] for cell in cells if cell.lower() in _OUTCOMES), None)
         for known in (self._names, self._aliases):
             for column in columns:
                 if any(key in known for key, _ in column):
                     return Said(tuple({key: name for key, name in column if key}.items()), outcome)
-        name = next((cell for cell in cells if any(map(str.isalpha, cell))), "")
+        name = next(
+            (cell for cell in cells if any(map(str.isalpha, cell)) and cell.lower() not in _OUTCOMES), ""
+        )
         if (
             len(name.split()) > 3
             or self.mentioned(rest)

@@ -154,6 +154,8 @@ def _cautions(reports: Sequence[SkillReport], usage: Usage, window: Window) -> l
         )
     if usage.overflowed:
         cautions.append("The logs hold more names that match no skill than are listed.")
+    if usage.uses and usage.known and not usage.known & usage.uses.keys():
+        cautions.append("No name in the usage data matches a skill. Check that it is about these skills.")
     first = usage.activity.first
     if first and first > window.start and any(it.verdict == "delete" and it.path for it in reports):
         cautions.append(f"The usage data starts on {first:%Y-%m-%d}, so it covers only part of the window.")

@@ -1,0 +1,43 @@
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+
+class Shelf:
+    """A skills folder and a usage log, dated back from `now`."""
+
+    def __init__(self, folder):
+        self.root, self.log = folder / "skills", folder / "usage.log"
+        self.root.mkdir()
+        self.now = datetime.now(UTC)
+
+    def add(self, path, body="", *, age=90, description=None, text=None):
+        folder = self.root / path
+        folder.mkdir(parents=True)
+        text = text or f"---\nname: {folder.name}\ndescription: {description or folder.name}\n---\n{body}\n"
+        (folder / "SKILL.md").write_bytes(text if isinstance(text, bytes) else text.encode())
+        os.utime(folder / "SKILL.md", (self.ago(age).timestamp(),) * 2)
+        return folder
+
+    def ago(self, days):
+        return self.now - timedelta(days=days)
+
+    def use(self, name, *days):
+        self.write(*(f"{self.ago(day):%Y-%m-%d %H:%M} | {name}" for day in days))
+
+    def write(self, *lines):
+        with self.log.open("a", encoding="utf-8") as log:
+            log.writelines(f"{line}\n" for line in lines)
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    return Shelf(tmp_path)
+
+
+@pytest.fixture
+def dated_shelf(shelf, clock):
+    """On the test's clock, which stands at 2 March 2026."""
+    shelf.now = clock.now
+    return shelf

@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+
+from keel_plugin import Episode, scan_skills
+from keel_plugin.rules.entry import Entry
+from keel_plugin.skills.scan import run_scheduled
+from keel_plugin.skills.usage import record_use
+
+
+def learn_skill(keel, name, trigger):
+    with keel._space.change() as (plan, _):
+        for text in (f"Start to {trigger}", f"Verify that you did {trigger}"):
+            claim = Entry(
+                kind="claim", origin="model", text=text, trigger=trigger, skill=name, section="procedure"
+            )
+            plan.insert(claim, "a test")
+
+
+def test_keel_used_counts_a_use_and_prints_nothing(shelf, cli):
+    shelf.add("code-review")
+    shelf.add("idle")
+    for name in ("code-review", "Code_Review", "/code-review", "ghost"):
+        assert cli("used", name) == (0, "", "")
+    found = json.loads(cli("scan", shelf.root, "--json")[1])
+    assert [(it["name"], it["verdict"], it["uses"]) for it in found["skills"]] == [
+        ("idle", "delete", 0),
+        ("code-review", "keep", 3),
+    ]
+    assert found["unmatched"] == ["ghost"]
+    assert cli("used", " ")[0] == 1
+
+
+def test_keel_used_loads_no_heavy_library(location):
+    script = (
+        "import sys; from keel_plugin.cli.app import run; "
+        f"print(run(['used', 'note', '--location', {location!r}]), "
+        "[name for name in ('langgraph', 'langchain_core', 'chromadb', 'onnxruntime') if name in sys.modules])"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0 []\n"
+
+
+def test_a_run_uses_a_skill_once_and_lends_it_its_outcome(dated_shelf, keel):
+    dated_shelf.add("deploy")
+    for number, passed in enumerate((False, True, False)):
+        run_id = keel.recall(f"Ship build {number}").run_id
+        assert [record_use(keel._space, "deploy", run_id) for _ in range(2)] == [True, False]
+        keel.review(Episode(id=run_id, task=f"Ship build {number}", checks={"live": passed}))
+    [skill] = scan_skills(dated_shelf.root, keel=keel).skills
+    assert (skill.uses, skill.passed, skill.failed, skill.failing) == (3, 1, 2, True)
+    assert scan_skills(dated_shelf.root, keel=keel.with_namespace("other")).skills[0].verdict == "unknown"
+
+
+def test_keels_own_skills_are_judged_by_the_runs_that_were_shown_them(dated_shelf, keel, clock):
+    dated_shelf.add("in-a-folder")
+    learn_skill(keel, "refunds", "refund a customer order")
+    learn_skill(keel, "charts", "plot quarterly revenue")
+    clock.advance(days=31)
+    assert {skill.verdict for skill in scan_skills(keel=keel).skills} == {"unknown"}
+    for _ in range(3):
+        assert len(keel.recall("refund a customer order").items) == 2
+    found = {it.name: (it.verdict, it.uses) for it in scan_skills(dated_shelf.root, keel=keel).skills}
+    assert found == {"refunds": ("keep", 3), "charts": ("delete", 0), "in-a-folder": ("unknown", 0)}
+
+
+def test_the_schedule_has_nothing_to_scan_until_settings_are_saved(dated_shelf, keel):
+    dated_shelf.add("idle")
+    dated_shelf.use("other", 1)
+    scan_skills(dated_shelf.root, dated_shelf.log, keel=keel)
+    assert run_scheduled(keel._space) is None
+    scan_skills(dated_shelf.root, dated_shelf.log, keel=keel, save=True)
+    assert run_scheduled(keel._space) == "1 skill: 1 delete"
+
+
+def test_maintain_repeats_the_scan_from_any_folder_and_never_archives(shelf, cli, tmp_path, monkeypatch):
+    shelf.add("rare")
+    shelf.use("rare", 40)
+    monkeypatch.chdir(tmp_path)
+    cli("scan", "skills", "--usage", "usage.log", "--days", 60, "--archive")
+    cli("scan", "skills", "--days", 1, "--no-save")
+    shelf.add("idle")
+    monkeypatch.chdir(shelf.root)
+    assert "2 skills: 1 delete, 1 update" in cli("maintain")[1]
+    assert (shelf.root / "idle" / "SKILL.md").exists()
