@@ -41,7 +41,7 @@ class Remembering:
         return self._queries[text]
 
 
-class _Memory:
+class Memory:
     """A namespace that holds one set's lessons."""
 
     def __init__(self, keel: Keel, name: str, one: TaskSet) -> None:
@@ -97,7 +97,7 @@ def run(
     rows = [row for peer in peers for row in _peer_rows(peer, sets, scratch)]
     policy = Policy(line_budget=max(100, *(len(one.lessons) for one in sets)))
     with Keel(scratch / "cold", embeddings=embeddings, policy=policy) as keel:
-        memories = [_Memory(keel, one.name, one) for one in sets]
+        memories = [Memory(keel, one.name, one) for one in sets]
         rows.append(
             _row(f"{KEEL}, cold", [m.rates(one.tasks) for m, one in zip(memories, sets, strict=True)])
         )
@@ -119,7 +119,7 @@ def run(
 
 def _after_feedback(keel: Keel, one: TaskSet, seed: int) -> Rates:
     tasks = random.Random(seed).sample(one.tasks, len(one.tasks))
-    memory = _Memory(keel, f"{one.name}-{seed}", one)
+    memory = Memory(keel, f"{one.name}-{seed}", one)
     for task in tasks[: len(tasks) // 2]:
         memory.judge(task)
     return memory.rates(tasks[len(tasks) // 2 :])

@@ -4,8 +4,8 @@ import logging
 import re
 import sys
 import threading
-import time
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -43,14 +43,14 @@ class Chroma(ForkAware):
 
     @property
     def available(self) -> bool:
-        return self._usable and time.monotonic() >= self._down_until
+        return self._usable and monotonic() >= self._down_until
 
     def failed(self, error: Exception) -> None:
         """Leaves it alone for a while, so that an outage delays few tasks and makes one warning."""
         if type(error).__name__ == "NotFoundError":
             # Another process deleted a collection, and the next recall makes it again.
             return
-        now = time.monotonic()
+        now = monotonic()
         news = not self._down_until or now > self._down_until + 10 * RETRY_SECONDS
         self._down_until = now + RETRY_SECONDS
         cause = clipped(one_line(re.sub(r"//\S*@", "//", str(error) or type(error).__name__)), 200)

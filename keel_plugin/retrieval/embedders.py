@@ -73,6 +73,11 @@ class Embedder(ForkAware):
     def queries(self, texts: Sequence[str]) -> Vectors:
         return self._vectors(self.load().queries, texts)
 
+    def check(self) -> Scale:
+        """Loads the model and, unless it is the default, makes sure that it answers."""
+        self.load()
+        return self.scale
+
     def load(self) -> Encoder:
         if self._encoder is not None:
             return self._encoder

@@ -11,8 +11,13 @@ from keel_plugin.retrieval.profiles import Profile, Query
 from keel_plugin.retrieval.scales import Scale, Vectors
 from keel_plugin.rules.entry import Entry
 
-FLOOR = 0.48
-WORD_WEIGHT = 0.8
+FLOOR = 0.49
+
+# Shared words back up a likeness of meaning, and count for less below `_PLAUSIBLE`. Short texts are padded,
+# or "write a haiku" would have much in common with "writing a commit message".
+_WORD_WEIGHT = 1.4
+_PLAUSIBLE = 0.3
+_PADDING = 5
 
 # A task that is fairly close to many unlike items is about none of them. So the floor moves with the
 # scores of the ten runners-up, within bounds. A small memory's missing ones count as far away.
@@ -55,7 +60,8 @@ class Ranking:
         cosines = _nearest(profiles, self.query.views)
         shared = np.array([self._shared_words(profile) for profile in profiles], np.float32)
         shifts = np.array([self._shift(profile) for profile in profiles], np.float32)
-        scores = self.scale(cosines) + WORD_WEIGHT * shared
+        scores = self.scale(cosines)
+        scores += _WORD_WEIGHT * shared * np.minimum(np.maximum(scores / _PLAUSIBLE, 0), 1)
         if self.min_similarity is not None:
             clears = np.maximum(cosines + shifts / self.scale.slope, -1) >= self.min_similarity
         else:
@@ -73,7 +79,7 @@ class Ranking:
             for theirs in self.query.words:
                 if shared := ours & theirs:
                     weight = sum([self.rarity(word) ** 2 for word in shared])
-                    best = max(best, weight / math.sqrt(len(ours) * len(theirs)))
+                    best = max(best, weight / math.sqrt((len(ours) + _PADDING) * (len(theirs) + _PADDING)))
         return best
 
     def _shift(self, profile: Profile) -> float:

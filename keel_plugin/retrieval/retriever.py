@@ -99,7 +99,7 @@ class Retriever(ForkAware):
 
     def ready(self, shelf: Shelf) -> None:
         """Loads the embedder, or raises `EmbedderError`."""
-        self._embedder(shelf).load()
+        self._embedder(shelf).check()
 
     def warm(self, shelf: Shelf) -> None:
         """Loads all that the first `select` would."""

@@ -43,8 +43,9 @@ def measured(probes: Vectors) -> Scale:
     """The scale of the embedder that gave these vectors for `PROBE_TEXTS`."""
     cosines = probes[0::2] @ probes[1::2].T
     related = float(np.diagonal(cosines).mean())
-    unrelated = float(cosines[~np.eye(len(PROBES), dtype=bool)].mean())
-    if related - unrelated < 0.03:
+    others = cosines[~np.eye(len(PROBES), dtype=bool)]
+    unrelated = float(others.mean())
+    if related - unrelated < max(1.5 * float(others.std()), 1e-3):
         # It does not tell the probes apart, so they say nothing of it.
         return Scale()
     slope = (_RELATED - _UNRELATED) / (related - unrelated)

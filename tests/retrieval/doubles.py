@@ -1,0 +1,25 @@
+from keel_plugin.rules.entry import Entry
+from tests.doubles import WordEmbeddings
+
+
+class CountingEmbeddings(WordEmbeddings):
+    def __init__(self):
+        self.documents = []
+
+    def embed_documents(self, texts):
+        self.documents += texts
+        return super().embed_documents(texts)
+
+
+def put(keel, *entries):
+    """Stores items that only a review or a distillation could make."""
+    with keel._space.change() as (plan, _):
+        return [plan.insert(entry, "A test added it.") for entry in entries]
+
+
+def item(trigger, text, **fields):
+    return Entry(origin="model", trigger=trigger, text=text, **fields)
+
+
+def shown(keel, task, **options):
+    return [item.id for item in keel.recall(task, peek=True, **options).items]
