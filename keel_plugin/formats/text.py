@@ -15,7 +15,7 @@ from keel_plugin.errors import InputError
 from keel_plugin.formats.encodings import binary_kind, declared_encoding, legacy_encoding, wide_encoding
 
 MAX_LINE = 1_000_000
-UNREADABLE = "it holds bytes that are not UTF-8 text, and their encoding is unclear. Save the file as UTF-8."
+UNREADABLE = "it holds a NUL, or bytes whose encoding is unclear. Save the file as UTF-8."
 
 _BLOCK = 1 << 18
 _SAMPLE = 1 << 14
