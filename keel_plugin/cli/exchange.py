@@ -17,8 +17,10 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_PANEL = "Files"
 
-@commands.command("export")
+
+@commands.command("export", rich_help_panel=_PANEL)
 @with_keel
 def export(
     keel: "Keel",
@@ -66,7 +68,7 @@ def export(
         complain(notice)
 
 
-@commands.command("import")
+@commands.command("import", rich_help_panel=_PANEL)
 @with_keel
 def import_(
     keel: "Keel",
