@@ -1,6 +1,7 @@
 """One system in a process of its own, so that its start and its memory are its own."""
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -12,17 +13,20 @@ from typing import Any
 from retrieval.data import Lesson
 from retrieval.systems import open_system
 
+_LONGEST_TURN_MS = 1500
+
 
 class Child:
     """Starts the process, and passes it requests as lines of JSON."""
 
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, *, one_thread: bool = False) -> None:
         self._log = folder.parent / f"{folder.name}.log"
         folder.parent.mkdir(parents=True, exist_ok=True)
         with self._log.open("w") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "retrieval.child", name, str(folder)],
                 cwd=Path(__file__).parents[1],
+                env={**os.environ, "OMP_NUM_THREADS": "1"} if one_thread else None,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -55,15 +59,21 @@ def _serve(name: str, folder: Path) -> None:
     answers, sys.stdout = sys.stdout, sys.stderr
     system = open_system(name, folder)
 
-    def timed(task: str) -> float:
-        started = time.perf_counter()
-        system.search(task)
-        return (time.perf_counter() - started) * 1000
+    def timed(tasks: list[str]) -> list[float]:
+        """Milliseconds for each task. A slow system's turn is cut short."""
+        times: list[float] = []
+        for task in tasks:
+            started = time.perf_counter()
+            system.search(task)
+            times.append((time.perf_counter() - started) * 1000)
+            if sum(times) > _LONGEST_TURN_MS:
+                break
+        return times
 
     requests: dict[str, Any] = {
         "add": lambda lessons: system.add([Lesson(**lesson) for lesson in lessons]),
         "search": lambda tasks: [system.search(task) for task in tasks],
-        "time": lambda tasks: [timed(task) for task in tasks],
+        "time": timed,
         "use": lambda owner: setattr(system, "owner", owner),
         "settle": lambda _: system.settle(),
         "memory": lambda _: memory_mb(),

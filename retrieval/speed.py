@@ -73,10 +73,11 @@ def _fill(name: str, sets: list[TaskSet], scratch: Path, sizes: list[int]) -> No
 
 def _report(trials: dict[tuple[str, int], _Trial], sizes: list[int], peers: Sequence[str]) -> None:
     table(
-        f"Speed, over {len(trials[EMBEDDING, 0].times)} different tasks",
+        "Speed, with a different task on each call",
         [
             "System",
             "Items",
+            "Calls",
             "Median ms",
             "99th percentile ms",
             "Cold start s",
@@ -87,6 +88,7 @@ def _report(trials: dict[tuple[str, int], _Trial], sizes: list[int], peers: Sequ
             [
                 name,
                 f"{size:,}",
+                f"{len(trial.times)}",
                 f"{trial.median:.1f}",
                 f"{np.percentile(trial.times, 99):.1f}",
                 f"{trial.cold_seconds:.1f}",

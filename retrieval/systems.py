@@ -100,7 +100,7 @@ class Mem0System(System):
 
     def __init__(self, folder: Path) -> None:
         _isolate(folder)
-        from mem0 import Memory
+        from mem0 import Memory  # type: ignore[import-untyped]
 
         self._memory = Memory.from_config(
             {
@@ -170,9 +170,9 @@ def fetch_peers_model() -> None:
     """Downloads both forms of the model now, so that no start is charged for the network."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
-    from keel_plugin.retrieval import embedders, hub
+    from keel_plugin.retrieval import embedders, encoders, hub
 
-    hub.fetch(embedders.DEFAULT_IN_ONNX, embedders.ONNX_FILES)
+    hub.fetch(embedders.DEFAULT_IN_ONNX, encoders.ONNX_FILES)
     if not isinstance(try_to_load_from_cache(MODEL, "model.safetensors"), str):
         snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "*.md", "model.safetensors"])
 

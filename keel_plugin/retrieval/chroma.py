@@ -127,7 +127,7 @@ def _start(url: str | None) -> Any:
         anonymized_telemetry=False,
     )
     system = System(settings)
-    api: Any = system.instance(ServerAPI)
+    api: Any = system.instance(ServerAPI)  # type: ignore[type-abstract]
     system.start()
     if url:
         import httpx

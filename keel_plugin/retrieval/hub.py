@@ -7,7 +7,7 @@ from pathlib import Path
 
 log = logging.getLogger("keel_plugin.retrieval")
 
-HUB_WAIT_SECONDS = 10
+_LONGEST_WAIT_SECONDS = 45
 
 
 def fetch(repository: str, files: Sequence[str]) -> list[Path]:
@@ -25,9 +25,10 @@ def fetch(repository: str, files: Sequence[str]) -> list[Path]:
 
 def check_reachable(repository: str, file: str) -> None:
     """Asks the hub once. Left to itself, its client retries each file for minutes before it gives up."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
-    get_hf_file_metadata(hf_hub_url(repository, file), timeout=HUB_WAIT_SECONDS)
+    wait = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT_SECONDS)
+    get_hf_file_metadata(hf_hub_url(repository, file), timeout=wait)
     log.info("Downloading the embedding model %s. This happens once.", repository)
 
 

@@ -13,6 +13,7 @@ Rows = dict[str, Vectors]
 """Vectors by name. A set of rows is never changed, only replaced."""
 
 _BATCH = 250
+_TOMBSTONES = 200
 
 
 class Index:
@@ -28,6 +29,7 @@ class Index:
         self._id: Any = None
         self._opened: weakref.finalize[[str], Index] | None = None
         self._held: set[str] = set()
+        self._deleted = 0
         self._mirrored: Rows | None = None
         self._filling: threading.Thread | None = None
 
@@ -70,6 +72,10 @@ class Index:
             return False
         if rows is self._mirrored:
             return True
+        if self._deleted > _TOMBSTONES + len(rows):
+            # Chroma only marks a row as deleted, and goes on holding and searching it.
+            self._chroma.delete(self._name)
+            self._id, self._mirrored, self._deleted = None, None, 0
         if len(rows.keys() - self._held if self._id else rows) <= _BATCH:
             self._fill(rows)
             return rows is self._mirrored
@@ -90,6 +96,7 @@ class Index:
                 if names := stale[start : start + _BATCH]:
                     api._delete(self._id, ids=names)
                     self._held.difference_update(names)
+                    self._deleted += len(names)
                 if names := missing[start : start + _BATCH]:
                     api._upsert(collection_id=self._id, ids=names, embeddings=[rows[name] for name in names])
                     self._held.update(names)

@@ -22,7 +22,8 @@ class Reversed(WordEmbeddings):
     """Another model of the same size, in which every text is close to every other."""
 
     def embed_query(self, text):
-        return [value + 0.5 for value in reversed(super().embed_query(text))]
+        words = embedders.unit(np.array(super().embed_query(text)))
+        return [*words[:0:-1], 2.0]
 
 
 @pytest.fixture

@@ -111,6 +111,15 @@ def test_a_large_memory_is_searched_exactly_while_chroma_fills(open_keel, exact_
     assert not exact_searches
 
 
+def test_a_collection_is_rebuilt_once_most_of_its_rows_are_deleted_ones(open_keel, exact_searches):
+    keel, ids = open_keel(policy=Policy(line_budget=60)), set()
+    for turn in range(7):
+        entries = put(keel, *(item(f"topic{turn} theme{n}", f"Lesson {turn} {n}") for n in range(60)))
+        assert shown(keel, entries[-1].trigger)[0] == entries[-1].id
+        ids.add(keel._space.retriever._catalogues["default"].index._id)
+    assert (len(ids), exact_searches) == (2, [])
+
+
 def test_the_hosts_own_chroma_client_is_undisturbed(keel):
     lesson = keel.add_lesson("watering ferns", "Soak.")
     assert shown(keel, "watering ferns") == [lesson.id]
