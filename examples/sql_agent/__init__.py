@@ -1,0 +1,1 @@
+"""An agent that writes SQL for a shop whose business rules no task states."""
