@@ -51,23 +51,24 @@ KINDS: dict[str, tuple[Callable[[int, datetime], str], int]] = {
 }
 
 
-def scan(folder: Path) -> tuple[float, float, int]:
-    """Processor seconds with imports left out, the process's peak megabytes, and the uses counted."""
+def scan(folder: Path, times: int) -> tuple[float, float, int]:
+    """Mean processor seconds with imports left out, the process's peak megabytes, and the uses counted."""
     scan_skills(folder / "skills")
     start = time.process_time()
-    found = scan_skills(folder / "skills", folder / "usage.log")
-    seconds = time.process_time() - start
+    for _ in range(times):
+        found = scan_skills(folder / "skills", folder / "usage.log")
+    seconds = (time.process_time() - start) / times
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return seconds, peak, sum(skill.uses for skill in found.skills)
 
 
-def measure(folder: Path, kind: str, lines: int) -> tuple[float, float]:
+def measure(folder: Path, kind: str, lines: int, times: int) -> tuple[float, float]:
     write, share = KINDS[kind]
     now, step = datetime.now(UTC), timedelta(days=29) / lines
     with (folder / "usage.log").open("w") as log:
         log.writelines(f"{write(number, now - step * number)}\n" for number in range(lines))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        seconds, peak, uses = process.submit(scan, folder).result()
+        seconds, peak, uses = process.submit(scan, folder, times).result()
     if uses != lines * share // 10:
         sys.exit(f"{kind}: {uses:,} uses were counted, of {lines * share // 10:,}.")
     return seconds, peak
@@ -88,7 +89,8 @@ def main() -> int:
             skill.mkdir(parents=True)
             (skill / "SKILL.md").write_text(f"---\nname: skill-{number}\ndescription: Job {number}\n---\n")
         for kind in KINDS:
-            small, large = measure(folder, kind, lines), measure(folder, kind, lines * 10)
+            # Ten short scans last as long as the long one, so a busy machine disturbs both alike.
+            small, large = measure(folder, kind, lines, 10), measure(folder, kind, lines * 10, 1)
             slower, larger = large[0] / small[0], large[1] / small[1]
             sizes = " | ".join(f"{seconds:.2f} s, {peak:.0f} MB" for seconds, peak in (small, large))
             print(f"| {kind} | {sizes} | {slower:.1f}× | {larger:.2f}× |", flush=True)

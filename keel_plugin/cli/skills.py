@@ -1,11 +1,13 @@
 """Commands for skills: the decay scan, and recording a use."""
 
 import os
+from contextlib import closing
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from keel_plugin.cli.options import Json, with_keel
+from keel_plugin.cli.options import Json, Location, NamespaceName, with_keel
 from keel_plugin.cli.output import complain, say, say_json, say_table
 from keel_plugin.errors import InputError
 
@@ -71,19 +73,30 @@ def scan(
 
 
 @commands.command(rich_help_panel=_PANEL)
-@with_keel
 def used(
-    keel: "Keel",
+    context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The skill's name.")],
     run: Annotated[
         str | None, typer.Option(metavar="RUN_ID", help="The run whose outcome it shares.")
     ] = None,
     as_json: Json = False,
+    location: Location = None,
+    namespace: NamespaceName = None,
 ) -> None:
     """Record one use of a skill. It prints nothing, so any hook can call it."""
-    from keel_plugin.skills.usage import record_use
+    # A `Keel` would double the time that the hook's agent waits.
+    from keel_plugin.ledger.database import Ledger
+    from keel_plugin.skills.usage import write_use
 
-    counted = record_use(keel._space, name, run)
+    def chosen(option: str, given: str | None) -> str | None:
+        return (
+            given
+            or context.find_root().params.get(option)
+            or os.environ.get(f"KEEL_{option.upper()}", "").strip()
+        )
+
+    with closing(Ledger(chosen("location", location) or ".keel")) as ledger:
+        counted = write_use(ledger, chosen("namespace", namespace) or "default", name, datetime.now(UTC), run)
     if as_json:
         say_json({"name": name, "counted": counted})
 

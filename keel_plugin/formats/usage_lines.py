@@ -1,5 +1,6 @@
 """Takes one line of a usage log apart: `2026-05-08 10:30 | skill_name`, however it was typed or saved."""
 
+import html
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -53,7 +54,9 @@ class Lines:
             raise InputError(f"the line is longer than {MAX_LINE:,} characters. {_EXAMPLE}")
         if usual := _USUAL.fullmatch(line):
             return usual[1], self._said(usual[2])
-        line = _MARKUP.sub("", printable(line)).replace("\xa0", " ").strip("|｜│,;' \t")
+        if '":' in line and not line.startswith("#"):
+            raise InputError("this is part of a JSON document. Keep each record whole, on a line of its own.")
+        line = _MARKUP.sub("", printable(html.unescape(line))).replace("\xa0", " ").strip("|｜│,;' \t")
         if _NOTHING.fullmatch(line):
             return None
         if bullet := _BULLET.match(line):

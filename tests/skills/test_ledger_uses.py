@@ -2,10 +2,14 @@ import json
 import subprocess
 import sys
 
-from keel_plugin import Episode, scan_skills
+import pytest
+from langchain_core.messages import AIMessage
+
+from keel_plugin import Episode, KeelMiddleware, scan_skills
 from keel_plugin.rules.entry import Entry
 from keel_plugin.skills.scan import run_scheduled
 from keel_plugin.skills.usage import record_use
+from tests.doubles import ScriptedModel
 
 
 def learn_skill(keel, name, trigger):
@@ -35,7 +39,7 @@ def test_keel_used_loads_no_heavy_library(location):
     script = (
         "import sys; from keel_plugin.cli.app import run; "
         f"print(run(['used', 'note', '--location', {location!r}]), "
-        "[name for name in ('langgraph', 'langchain_core', 'chromadb', 'onnxruntime') if name in sys.modules])"
+        "[name for name in ('langgraph', 'langchain_core', 'chromadb', 'numpy') if name in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "0 []\n"
 
@@ -82,3 +86,40 @@ def test_maintain_repeats_the_scan_from_any_folder_and_never_archives(shelf, cli
     monkeypatch.chdir(shelf.root)
     assert "2 skills: 1 delete, 1 update" in cli("maintain")[1]
     assert (shelf.root / "idle" / "SKILL.md").exists()
+
+
+def test_keel_used_finds_the_memory_that_other_commands_find(shelf, cli, monkeypatch, tmp_path):
+    shelf.add("note")
+    monkeypatch.delenv("KEEL_LOCATION")
+    monkeypatch.chdir(tmp_path)
+    cli("used", "note")
+    cli("used", "note", "--namespace", "team")
+    cli("--namespace", "team", "used", "note")
+    monkeypatch.setenv("KEEL_NAMESPACE", "team")
+    cli("used", "note")
+    assert json.loads(cli("scan", "skills", "--json")[1])["skills"][0]["uses"] == 3
+    monkeypatch.delenv("KEEL_NAMESPACE")
+    assert json.loads(cli("scan", "skills", "--json")[1])["skills"][0]["uses"] == 1
+
+
+def test_a_deep_agent_that_reads_a_skill_is_counted(dated_shelf, keel, tmp_path):
+    deepagents = pytest.importorskip("deepagents")
+    dated_shelf.add("web-research", "Search, then cite.")
+    dated_shelf.add("idle")
+    read = {"name": "read_file", "id": "read", "args": {"file_path": "/skills/web-research/SKILL.md"}}
+    model = ScriptedModel(
+        script=lambda seen: "Done." if seen[-1].type == "tool" else AIMessage("", tool_calls=[read])
+    )
+    agent = deepagents.create_deep_agent(
+        model,
+        backend=deepagents.backends.FilesystemBackend(root_dir=tmp_path, virtual_mode=True),
+        skills=["/skills/"],
+        middleware=[KeelMiddleware(keel, checks=lambda episode: {"cited": False})],
+    )
+    agent.invoke({"messages": [("user", "Research tides")]})
+    assert "Search, then cite." in model.calls[-1][-1].text
+    assert keel.wait(30)
+    found = {
+        it.name: (it.verdict, it.uses, it.failed) for it in scan_skills(dated_shelf.root, keel=keel).skills
+    }
+    assert found == {"web-research": ("update", 1, 1), "idle": ("delete", 0, 0)}

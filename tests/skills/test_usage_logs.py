@@ -43,6 +43,7 @@ def test_a_use_is_read_however_it_was_typed(scan):
         "2026-02-20 10:30 | skills/code-review/SKILL.md  # by the hook",
         "\x1b[32m2026-02-20 10:30\x1b[0m | code-review",
         "code-review | 2026-02-20 10:30",
+        "2026-02-20,<b>code-review</b>&nbsp;",
         "ada,2026-02-20,code-review",
         "1771583400 code-review",
         '{"ts": "2026-02-20T10:30:00Z", "skill": "code-review"}',
@@ -66,7 +67,16 @@ def test_an_unreadable_line_is_reported_by_number_and_shields_the_skill_that_it_
 
 
 @pytest.mark.parametrize(
-    "line", ["garbage", "2026-02-30 | x", "2026-02-20,,pass", "2026-02-20 | a2026-02-21 10:00 | b", "{"]
+    "line",
+    [
+        "garbage",
+        "2026-02-30 | x",
+        "2026-02-20,,pass",
+        "2026-02-20 | a2026-02-21 10:00 | b",
+        "{",
+        '[{"at": "x", "2026-02-20": 1}]',
+        '  "at": "2026-02-20",',
+    ],
 )
 def test_nothing_is_called_delete_on_a_log_that_mostly_failed(scan, line):
     found, skills = scan("2026-02-20 | code-review", line, line)
