@@ -65,13 +65,16 @@ def add(space: Namespace, entry: Entry, replaces: str | None) -> Item:
     space.retriever.ready(space.shelf())
     with space.change() as (plan, connection):
         old = None if replaces is None else _find(connection, space, replaces)
-        return _as_item(connection, space, overrides.add(plan, entry, old))
+        item = _as_item(connection, space, overrides.add(plan, entry, old))
+    _follow(space, plan)
+    return item
 
 
 def override(space: Namespace, item_id: str, rule: Callable[[Plan, Entry], Entry]) -> Item:
     """Applies one of the rules in `overrides` to an item."""
     with space.change() as (plan, connection):
         entry = rule(plan, _find(connection, space, item_id))
+    _follow(space, plan)
     with space.ledger.read() as connection:
         return _as_item(connection, space, entry)
 
@@ -88,6 +91,14 @@ def restore_unused(space: Namespace, since: datetime) -> list[Item]:
             if entry.retired_at is not None and entry.retired_at >= since
         ]
     return [entry.as_item() for entry in restored]
+
+
+def _follow(space: Namespace, plan: Plan) -> None:
+    """Rules are written into users' files too, and must leave them when they leave memory."""
+    if any(entry.kind == "rule" for entry in plan.changed.values()):
+        from keel_plugin.distillation import refresh_targets
+
+        refresh_targets(space)
 
 
 def _as_item(connection: Connection, space: Namespace, entry: Entry) -> Item:

@@ -43,10 +43,17 @@ class Check(BaseModel):
         word = str(value).strip().lower()
         return _SPELLINGS.get(word, word)
 
-    @field_validator("detail", "advice", mode="before")
+    @field_validator("name", "detail", "advice", mode="before")
     @classmethod
-    def _none_is_empty(cls, value: object) -> object:
-        return "" if value is None else value
+    def _whole_text(cls, value: object) -> object:
+        # Output that was cut or badly decoded can hold half a character, which is not UTF-8.
+        return (
+            value.encode(errors="replace").decode()
+            if isinstance(value, str)
+            else ""
+            if value is None
+            else value
+        )
 
 
 Checks: TypeAlias = Check | Mapping[str, Any] | Iterable[Any] | bool | None

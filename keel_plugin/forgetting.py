@@ -5,6 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from sqlalchemy import Connection
 
+from keel_plugin.distillation import refresh_targets
 from keel_plugin.errors import InputError
 from keel_plugin.ledger import history, jobs, notes, runs
 from keel_plugin.namespace import Namespace, log
@@ -75,6 +76,7 @@ def forget(
             jobs.mark_done(connection, space.name, "forget", now)
     if not dry_run:
         changes = Changes.total([evicted, changes])
+        refresh_targets(space)
     return Forgetting(changes, space, marks, dry_run)
 
 

@@ -67,7 +67,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         # A lesson may be in a script that the terminal's encoding lacks.
-        getattr(stream, "reconfigure", lambda **_: None)(errors="replace")
+        getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     status = run()
     try:
         sys.stdout.flush()

@@ -33,7 +33,7 @@ def learn(
     import sys
 
     from keel_plugin.formats.episodes import read_episodes
-    from keel_plugin.formats.text import Problem
+    from keel_plugin.formats.text import Problem, name_of
     from keel_plugin.records import Changes
 
     if not files and sys.stdin.isatty():
@@ -55,7 +55,7 @@ def learn(
                     try:
                         reviews.append(keel.review(record[1]))
                     except InputError as error:
-                        refuse(Problem(file, record[0], str(error)))
+                        refuse(Problem(name_of(file), record[0], str(error)))
                     step(bar)
             except InputError as error:
                 refuse(error)
@@ -111,6 +111,9 @@ def grade(
     ] = None,
     source: Annotated[str, typer.Option(help="Who judged --pass and --fail: code, human or model.")] = "code",
     thread: Annotated[bool, typer.Option("--thread", help="Grade a whole thread as one task.")] = False,
+    queue_only: Annotated[
+        bool, typer.Option("--queue-only", help="Leave the review to a worker that has the model.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Add checks that arrived after a run, and review it."""
@@ -129,12 +132,13 @@ def grade(
     counts = {
         status: sum(check.status == status for check in checks) for status in ("pass", "fail", "unresolved")
     }
-    _, changes = drain(keel, [space.name])
+    _, changes = drain(keel, [] if queue_only else [space.name])
+    outcome = "Its review is queued." if queue_only else changes
     if as_json:
         say_json({"run_id": run_id, "namespace": space.name, "checks": counts, **dict(changes)})
     else:
         say(
-            f"Graded: {', '.join(f'{count} {status}' for status, count in counts.items() if count)}. {changes}"
+            f"Graded: {', '.join(f'{count} {status}' for status, count in counts.items() if count)}. {outcome}"
         )
 
 

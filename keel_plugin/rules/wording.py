@@ -9,7 +9,7 @@ from functools import lru_cache
 # Scripts that put no spaces between words: Thai to Khmer, kana and Han.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _INDIC_MARKS = "\u0900-\u0963\u0966-\u0dff"
-_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:(?![{_UNSPACED}])[^\W_]|[{_INDIC_MARKS}])+(?:'t\b)?|[<>!]=?|=)")
+_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:(?![{_UNSPACED}])[^\W_]|[{_INDIC_MARKS}])+(?:'t\b)?|[<>]=?|!?=)")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]{0,200}(?:\x07|\x1b\\))")
 _INVISIBLE = re.compile(

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+
+.PHONY: demo test lint docs
+
+demo: .venv/.keel
+	$(BIN)/python -m examples.demo
+
+# The second run repeats the tests that use a ledger on a throw-away PostgreSQL, or says that there is none.
+test: lint
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ledger postgres
+
+lint: .venv/.keel-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+docs: .venv/.keel-dev
+	$(BIN)/python -m tests.contract.reference
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.keel: pyproject.toml | $(BIN)/pip
+	@echo "Installing keel into .venv. This takes a few minutes, once."
+	$(INSTALL) .
+	@touch $@
+
+# One command, so that pip settles on versions that suit the tools and keel alike.
+.venv/.keel-dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing keel and its development tools into .venv. This takes a few minutes, once."
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/.keel
