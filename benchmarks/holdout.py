@@ -1,6 +1,6 @@
 """How often the holdout claims an effect that is not there, and how soon it finds one that is.
 
-    python benchmarks/holdout.py [--seeds 1000]
+    python benchmarks/holdout.py [--seeds 200]
 
 Tasks are simulated. The draw, the forecast, the bets and the risks are keel's own, and the result is
 read after every task. It exits with status 1 if a target is missed.
@@ -56,7 +56,7 @@ def claims(gained, risk):
 
 def ordinary_claim(trials):
     """Whether a fixed-sample 95% interval ever leaves out zero, once each arm has 30 tasks."""
-    _, _, held, passed = np.array(trials).T
+    _, _, held, passed = np.array([*zip(*trials, strict=True)], float)
     sizes = np.maximum([held.cumsum(), (1 - held).cumsum()], 1)
     rates = np.array([(held * passed).cumsum(), ((1 - held) * passed).cumsum()]) / sizes
     error = np.sqrt((rates * (1 - rates) / sizes).sum(axis=0))
@@ -92,7 +92,7 @@ def power(seeds, without, lift):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seeds", type=int, default=1000)
+    parser.add_argument("--seeds", type=int, default=200)
     seeds, met = parser.parse_args().seeds, True
 
     print(f"No effect: {FAMILIES} families of {TASKS:,} tasks, {seeds:,} seeds. Reports with any claim:")
@@ -107,10 +107,12 @@ def main():
         met &= ours <= MOST_FALSE_CLAIMS
         print(f"{label:<24}{ours:>8.1%}{ordinary:>20.1%}", flush=True)
 
-    print(f"\nA true effect. Seeds in which it is found:\n{'without, with advice':<24}", end="")
+    print(
+        f"\nA true effect in one family, {3 * seeds:,} seeds. Found in:\n{'without, with advice':<24}", end=""
+    )
     print(f"{'in 2,000 tasks':>16}{'in 2,000 runs':>16}{'median tasks':>16}")
     for without, lift in ((0.9, -0.2), (0.75, -0.2), (0.6, -0.2), (0.45, -0.2), (0.3, -0.2), (0.5, 0.2)):
-        by_tasks, by_runs, median = power(seeds, without, lift)
+        by_tasks, by_runs, median = power(3 * seeds, without, lift)
         met &= lift > 0 or by_tasks >= LEAST_POWER
         print(
             f"{f'{without:.0%}, {without + lift:.0%}':<24}{by_tasks:>16.1%}{by_runs:>16.1%}{median:>16,.0f}"

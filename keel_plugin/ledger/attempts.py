@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import Connection, func, or_, select, tuple_
+from sqlalchemy import BigInteger, Connection, func, or_, select, tuple_, type_coerce
 
 from keel_plugin.ledger import schema
+from keel_plugin.ledger.columns import microseconds
 from keel_plugin.ledger.runs import StoredRun
 
 _runs = schema.runs
@@ -19,7 +20,9 @@ def is_first(connection: Connection, run: StoredRun) -> bool:
         _runs.c.namespace == run.namespace,
         _runs.c.task_key == run.task_key,
         _runs.c.id != run.id,
-        tuple_(_runs.c.opened_at, _runs.c.id) < (run.opened_at, first_id),
+        # Adding 0 keeps SQLite on the index of tasks. It would rather walk every earlier run.
+        tuple_(type_coerce(_runs.c.opened_at, BigInteger) + 0, _runs.c.id)
+        < (microseconds(run.opened_at), first_id),
     )
     if run.thread_id is not None:
         elsewhere = _runs.c.thread_id.is_distinct_from(run.thread_id)

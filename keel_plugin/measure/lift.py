@@ -61,8 +61,9 @@ def lifts(space: Namespace, shelf: Shelf) -> Lifts:
 def compare(name: str, tally: Tally, risk: float, *, paused: bool = False) -> Lift:
     rates = sequential.rates(tally)
     lift = None if rates is None else round(rates[0] - rates[1], 4)
-    low, high = sequential.interval(tally, risk)
+    low, high = -1.0, 1.0
     if lift is not None:
+        low, high = sequential.interval(tally, risk)
         low, high = min(low, lift), max(high, lift)
 
     def arm(held_out: bool) -> Arm:

@@ -66,10 +66,13 @@ def group_risk(place: int) -> float:
     return _GROUPS_RISK * _portion(place)
 
 
-def gains(trials: Iterable[Trial], lift: float = 0.0) -> Floats:
-    """The log of each bettor's return on each trial: by trial, side (above `lift`, below it) and bettor."""
+def gains(trials: Iterable[Trial], lift: float | Floats = 0.0) -> Floats:
+    """The log of each bettor's return on each trial: by trial, side (above `lift`, below it) and bettor.
+
+    A column of lifts adds a first axis.
+    """
     share, expected, held_out, passed = np.array(list(trials), float).reshape(-1, 4).T
-    without = np.clip(expected - (1 - share) * lift, max(0, -lift), min(1, 1 - lift))
+    without = np.clip(expected - (1 - share) * lift, np.maximum(0, -lift), np.minimum(1, 1 - lift))
     advised = without + lift
     score = np.where(held_out, (without - passed) / share, (passed - advised) / (1 - share))
     variance = _spread(advised) / (1 - share) + _spread(without) / share
@@ -78,11 +81,11 @@ def gains(trials: Iterable[Trial], lift: float = 0.0) -> Floats:
             np.maximum(advised / (1 - share), (1 - without) / share),
             np.maximum((1 - advised) / (1 - share), without / share),
         ],
-        axis=1,
+        axis=-1,
     )
     most = _MOST_STAKED / np.maximum(worst, 1e-9)
-    stakes = np.minimum(_DISTANCES / variance[:, None, None], most[:, :, None])
-    return np.asarray(np.log1p(stakes * np.stack([score, -score], axis=1)[:, :, None]))
+    stakes = np.minimum(_DISTANCES / variance[..., None, None], most[..., None])
+    return np.asarray(np.log1p(stakes * np.stack([score, -score], axis=-1)[..., None]))
 
 
 def won(total_gains: Floats, risk: float) -> NDArray[np.bool_]:
@@ -91,22 +94,21 @@ def won(total_gains: Floats, risk: float) -> NDArray[np.bool_]:
     return np.asarray(wealth >= -np.log(risk * _HELP_AND_HARM))
 
 
-def beats(tally: Tally, risk: float, lift: float = 0.0) -> tuple[bool, bool]:
-    """Whether the true lift is shown to be above `lift`, and whether below it."""
-    above, below = won(np.tensordot(list(tally.values()), gains(tally, lift), 1), risk)
-    return bool(above), bool(below)
+def beats(tally: Tally, risk: float) -> tuple[bool, bool]:
+    """Whether advice is shown to help, and whether to harm."""
+    helps, harms = won(np.tensordot(list(tally.values()), gains(tally), 1), risk)
+    # The bets trust the draw. If one arm's runs go ungraded, the rates that were seen must still agree.
+    advised, without = rates(tally) or (0, 0)
+    return bool(helps) and advised > without, bool(harms) and advised < without
 
 
 def interval(tally: Tally, risk: float) -> tuple[float, float]:
     """The lifts that cannot be ruled out, rounded outward to half a point."""
-    low = high = 0
-    while low + 1 < len(_LIFTS) and beats(tally, risk, _LIFTS[low + 1])[0]:
-        low += 1
-    while high + 1 < len(_LIFTS) and beats(tally, risk, _LIFTS[-high - 2])[1]:
-        high += 1
-    # The bounds can cross if the lift has changed its sign over time.
-    low_end, high_end = sorted(round(float(_LIFTS[place]), 3) for place in (low, -high - 1))
-    return low_end, high_end
+    inner = _LIFTS[1:-1, None]
+    too_low, too_high = won(np.tensordot(gains(tally, inner), list(tally.values()), (1, 0)), risk).T
+    low, high = _LIFTS[too_low.cumprod().sum()], _LIFTS[-1 - too_high[::-1].cumprod().sum()]
+    # The bounds can cross if the lift has changed over time.
+    return round(float(min(low, high)), 3), round(float(max(low, high)), 3)
 
 
 def finding(tally: Tally, risk: float, bounds: tuple[float, float]) -> Finding:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Sequence
+from datetime import date
 from typing import TYPE_CHECKING
 
 from keel_plugin.measure.lift import Arm, Lift
@@ -86,6 +87,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def due(report: "Report", day: date) -> str:
+    return "now" if day == report.at.date() else f"as of {day}"
+
+
 def period_name(period: Activity) -> str:
     return {1: "day", 7: "week"}.get(period.days, f"{period.days // 7} weeks")
 
@@ -130,13 +135,8 @@ def _periods(periods: Sequence[Activity]) -> list[str]:
 def _departures(report: "Report") -> list[str]:
     if not report.forgotten_next:
         return ["Nothing is due to be forgotten in the next 30 days."]
-    return [
-        "Forgotten next, unless used",
-        *(
-            f"  {one.item_id}  {'now' if one.by == report.at.date() else f'by {one.by}'}: {one_line(one.reason)}"
-            for one in report.forgotten_next
-        ),
-    ]
+    told = (f"  {one.item_id}  {due(report, one.by)}: {one.reason}" for one in report.forgotten_next)
+    return ["Forgotten next, unless used", *told]
 
 
 def _items(report: "Report") -> list[str]:
