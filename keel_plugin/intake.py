@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -36,23 +36,9 @@ def admit(space: Namespace, episode: Episode, owner: str | None = None) -> bool:
     digest = fingerprint(*sorted(check.model_dump_json() for check in checks))
     space.adopt_policy()
     now = space.now()
-    at = episode.at or now
-    new = StoredRun(
-        namespace=space.name,
-        id=episode.id,
-        task=kept_task(episode.task),
-        task_key=task_key(episode.task, episode.task_id, episode.thread_id, at),
-        thread_id=episode.thread_id,
-        family=episode.family,
-        state="ended",
-        arm="none",
-        opened_at=now,
-        touched_at=now,
-        at=at,
-    )
     with space.ledger.write() as connection:
         shelves.create(connection, space.name)
-        run = runs.get_or_add(connection, new)
+        run = runs.get_or_add(connection, _new_run(space, episode, "ended", now))
         if digest not in run.details.submitted:
             _join(run, episode)
             run.details.submitted.append(digest)
@@ -110,26 +96,51 @@ def grade_thread(space: Namespace, thread_id: str, given: object) -> Namespace:
     return space
 
 
+def begin(space: Namespace, episode: Episode) -> None:
+    """Opens a run that its recall could not, and keeps what only the agent knows of it."""
+    now = space.now()
+    with space.ledger.write() as connection:
+        shelves.create(connection, space.name)
+        run = runs.get_or_add(connection, _new_run(space, episode, "open", now))
+        if episode.task_id or episode.metadata:
+            run.details.task_id = episode.task_id or run.details.task_id
+            run.details.metadata |= mask_document(episode.metadata)
+            runs.save(connection, run)
+
+
 def record(
-    space: Namespace, run_id: str, messages: Sequence[BaseMessage], *, interrupted: bool = False
+    space: Namespace,
+    run_id: str,
+    messages: Sequence[BaseMessage],
+    *,
+    interrupted: bool = False,
+    resumed: bool = False,
+    at: datetime | None = None,
 ) -> None:
-    """Adds steps to a run under way, so that they outlive an agent that never reaches its end."""
-    part, now = {"messages": _kept(messages)}, space.now()
+    """Adds steps to a run under way, so that they outlive an agent that never reaches its end.
+
+    With `resumed`, the messages may include steps that are stored already. `at` is when they were taken.
+    """
+    steps, now = _kept(messages), at or space.now()
     with space.ledger.write() as connection:
         run = runs.get(connection, space.name, run_id, lock=True)
         if run is None or run.details.submitted:
             return
         run.state, run.touched_at = "interrupted" if interrupted else "open", now
         runs.save(connection, run)
-        if messages:
-            runs.add_part(connection, run, part, now)
+        if resumed:
+            stored = runs.transcript(connection, run).get("messages", ())
+            known = {json.dumps(step, sort_keys=True) for step in stored}
+            steps = [step for step in steps if json.dumps(step, sort_keys=True) not in known]
+        if steps:
+            runs.add_part(connection, run, {"messages": steps}, now)
 
 
-def cut_short(space: Namespace, run_id: str) -> None:
+def cut_short(space: Namespace, run_id: str, *, even_interrupted: bool = False) -> None:
     """Ends an open run with the steps that were recorded, and queues it. A resumed run opens again."""
     with space.ledger.write() as connection:
         run = runs.get(connection, space.name, run_id, lock=True)
-        if run is not None and run.state == "open":
+        if run is not None and (run.state == "open" or (even_interrupted and run.state == "interrupted")):
             run.state = "ended"
             run.details.version += bool(runs.transcript(connection, run))
             runs.save(connection, run)
@@ -145,6 +156,23 @@ def sweep(space: Namespace) -> None:
             cut_short(space, run_id)
         if len(abandoned) < _SWEPT_AT_ONCE:
             return
+
+
+def _new_run(space: Namespace, episode: Episode, state: runs.State, now: datetime) -> StoredRun:
+    at = episode.at or now
+    return StoredRun(
+        namespace=space.name,
+        id=episode.id,
+        task=kept_task(episode.task),
+        task_key=task_key(episode.task, episode.task_id, episode.thread_id, at),
+        thread_id=episode.thread_id,
+        family=episode.family,
+        state=state,
+        arm="none",
+        opened_at=now,
+        touched_at=now,
+        at=at,
+    )
 
 
 def _home(space: Namespace, homes: list[str], what: str) -> Namespace:

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
+from keel_plugin.errands import Errands
 from keel_plugin.errors import LedgerError
 from keel_plugin.forks import ForkAware
 from keel_plugin.ledger import queue
@@ -60,6 +61,7 @@ class Worker(ForkAware):
     """One for a `Keel` and all its views. It covers every namespace that they used."""
 
     def __init__(self, services: Services) -> None:
+        self.errands = Errands()
         self._services = services
         self._used: set[str] = set()
         self._tended: set[str] = set()
@@ -81,12 +83,14 @@ class Worker(ForkAware):
 
     def wait(self, namespace: str, timeout: float | None) -> bool:
         """True when the queue is empty. It raises if the ledger cannot be read."""
+        deadline = None if timeout is None else time.monotonic() + timeout
         self._pending()
+        if not self.errands.flush(timeout):
+            return False
         with self._changed:
             self._used.add(namespace)
             self._unswept |= self._used
             self._start()
-        deadline = None if timeout is None else time.monotonic() + timeout
         while True:
             idle = self._join(None if deadline is None else deadline - time.monotonic())
             if not (pending := self._pending()) or not idle:
@@ -95,8 +99,10 @@ class Worker(ForkAware):
 
     def stop(self, timeout: float = EXIT_WAIT_SECONDS) -> None:
         """Finishes what can be finished in this time, and leaves the rest queued."""
+        deadline = time.monotonic() + timeout
+        self.errands.stop(timeout)
         self._finishing = True
-        if not self._join(timeout):
+        if not self._join(deadline - time.monotonic()):
             self._services.models.stopping.set()
             self._join(1)
         with self._changed:
@@ -140,7 +146,11 @@ class Worker(ForkAware):
             try:
                 pause, failures = self._step(untended), 0
             except Exception as error:
-                Namespace(self._services, min(self._used)).warn("work in the background", error)
+                space = Namespace(self._services, min(self._used))
+                if isinstance(error, LedgerError):
+                    self.errands.trouble(space, "work in the background", error)
+                else:
+                    space.warn("work in the background", error)
                 gives_up = self._finishing or failures == len(_LEDGER_RETRIES)
                 pause, failures = None if gives_up else _LEDGER_RETRIES[failures], failures + 1
             with self._changed:
@@ -179,7 +189,11 @@ _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 
 def _finish_at_exit() -> None:
     deadline = time.monotonic() + EXIT_WAIT_SECONDS
-    for worker in list(_workers):
+    workers = list(_workers)
+    # A run that is stored can be reviewed another day, so storing comes first.
+    for worker in workers:
+        worker.errands.flush(max(0.0, deadline - time.monotonic()))
+    for worker in workers:
         worker.stop(max(0.0, deadline - time.monotonic()))
 
 

@@ -1,58 +1,98 @@
-"""`KeelMiddleware`: keel inside a `create_agent` agent."""
+"""`KeelMiddleware`: keel inside an agent from `create_agent` or deepagents."""
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, NotRequired
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
 
-from langchain.agents.middleware import AgentMiddleware, AgentState
-from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
-from langchain_core.messages import HumanMessage
+from langchain.agents.middleware import AgentMiddleware, AgentState, ModelRequest, ModelResponse
+from langchain_core.messages import AnyMessage, ToolMessage
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import Runtime
+from langgraph.types import Command
 
-from keel_plugin.episode import Episode
+from keel_plugin.agents.escort import Escort
+from keel_plugin.agents.turns import TurnState, advised, turn_in
 from keel_plugin.memory import Keel
 
+_ToolResult = ToolMessage | Command[Any]
 
-class _State(AgentState[Any]):
-    keel_run: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
-    keel_run_id: NotRequired[Annotated[str, OmitFromInput]]
+
+class _State(AgentState[Any], TurnState):
+    pass
 
 
 class KeelMiddleware(AgentMiddleware[Any, Any, Any]):
-    """Recalls advice when a task starts, and queues a review when it ends."""
+    """Gives an agent advice when a task starts, and queues the run's review when it ends.
+
+    The result carries `keel_run_id`. A fault in keel is logged, and the task goes on without advice.
+
+    Args:
+        keel: The memory. A call may choose another of its namespaces with `keel_namespace`.
+        checks: A function, sync or async, from the finished `Episode` to its checks. If it has a parameter
+            named `state`, it gets the agent's state too.
+        family: The kind of task, or a function from a task's text to its kind.
+
+    Example:
+        ```python
+        def checks(episode):
+            return {"names_a_currency": "EUR" in episode.output}
+
+
+        agent = create_agent(llm, tools, middleware=[KeelMiddleware(Keel(".keel"), checks=checks)])
+        ```
+    """
 
     state_schema = _State
 
-    def __init__(self, keel: Keel, checks: Callable[..., Any] | None = None, family: Any = None) -> None:
-        self._keel, self._checks, self._family = keel, checks, family
+    def __init__(
+        self,
+        keel: Keel,
+        checks: Callable[..., Any] | None = None,
+        family: str | Callable[[str], str | None] | None = None,
+    ) -> None:
+        super().__init__()
+        self._escort = Escort(keel, checks, family)
 
-    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
-        at = max(n for n, message in enumerate(state["messages"]) if isinstance(message, HumanMessage))
-        task = str(state["messages"][at].text)
-        family = self._family(task) if callable(self._family) else self._family
-        advice = self._keel.recall(task, family=family)
-        return {
-            "keel_run": {"id": advice.run_id, "task": task, "advice": advice.text, "at": at, "family": family}
-        }
+    def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+        return self._escort.start(state)
 
-    def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        run, messages = request.state["keel_run"], list(request.messages)
-        if run["advice"]:
-            messages[run["at"]] = HumanMessage(f"{run['task']}\n\n{run['advice']}")
-        return handler(request.override(messages=messages))
+    async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+        return await self._escort.astart(state)
 
-    def after_agent(self, state: Any, runtime: Any) -> dict[str, Any]:
-        run = state["keel_run"]
-        messages = state["messages"][run["at"] :]
-        fields = {
-            "id": run["id"],
-            "task": run["task"],
-            "messages": messages,
-            "family": run["family"],
-            "output": str(messages[-1].text),
-        }
-        found = None
-        if self._checks:
-            extra = {"state": state} if "state" in inspect.signature(self._checks).parameters else {}
-            found = self._checks(Episode(**fields), **extra)
-        self._keel.submit(Episode(**fields, checks=found))
-        return {"keel_run_id": run["id"]}
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        self._escort.step(request.state)
+        return handler(_advised(request))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        await self._escort.astep(request.state)
+        return await handler(_advised(request))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _ToolResult]
+    ) -> _ToolResult:
+        self._escort.step(request.state)
+        return handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_ToolResult]]
+    ) -> _ToolResult:
+        await self._escort.astep(request.state)
+        return await handler(request)
+
+    def after_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+        return self._escort.finish(state)
+
+    async def aafter_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
+        return await self._escort.afinish(state)
+
+
+def _advised(request: ModelRequest[Any]) -> ModelRequest[Any]:
+    turn = turn_in(request.state)
+    if turn is None or not turn["advice"]:
+        return request
+    return request.override(messages=cast(list[AnyMessage], advised(turn, request.messages)))
