@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from statistics import mean, median, stdev
@@ -94,18 +95,21 @@ class Memory:
 def run(
     sets: list[TaskSet], scratch: Path, splits: int, embeddings: str | None, peers: Sequence[str]
 ) -> None:
-    rows = [row for peer in peers for row in _peer_rows(peer, sets, scratch)]
     policy = Policy(line_budget=max(100, *(len(one.lessons) for one in sets)))
     with Keel(scratch / "cold", embeddings=embeddings, policy=policy) as keel:
         memories = [Memory(keel, one.name, one) for one in sets]
-        rows.append(
-            _row(f"{KEEL}, cold", [m.rates(one.tasks) for m, one in zip(memories, sets, strict=True)])
-        )
+        cold = [memory.rates(one.tasks) for memory, one in zip(memories, sets, strict=True)]
     remembering: Any = Remembering(embeddings or embedders.DEFAULT)
-    with Keel(scratch / "feedback", embeddings=remembering, policy=policy) as keel:
+    # Nothing is timed from here on, so the peers can use the other core.
+    with (
+        Keel(scratch / "feedback", embeddings=remembering, policy=policy) as keel,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        of_peers = [pool.submit(_peer_rows, peer, sets, scratch) for peer in peers]
         by_split = [[_after_feedback(keel, one, seed) for one in sets] for seed in range(splits)]
     means = [(mean(r[0] for r in one), mean(r[1] for r in one)) for one in zip(*by_split, strict=True)]
-    rows.append(_row(f"{KEEL}, after feedback", means))
+    rows = [row for future in of_peers for row in future.result()]
+    rows += [_row(f"{KEEL}, cold", cold), _row(f"{KEEL}, after feedback", means)]
     table(
         f"Balanced score with {embeddings or embedders.DEFAULT}",
         ["System", *(one.name for one in sets), "Mean", "Right lesson", "Rightly silent"],
@@ -127,7 +131,7 @@ def _after_feedback(keel: Keel, one: TaskSet, seed: int) -> Rates:
 
 def _peer_rows(name: str, sets: list[TaskSet], scratch: Path) -> list[list[str]]:
     hits: list[list[Hits]] = []
-    with closing(Child(name, scratch / name)) as child:
+    with closing(Child(name, scratch / name, one_thread=True)) as child:
         for one in sets:
             child.ask("use", one.name)
             child.add(one.lessons)

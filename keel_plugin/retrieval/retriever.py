@@ -54,6 +54,9 @@ class Retriever(ForkAware):
 
     def select(self, shelf: Shelf, task: str, family: str | None) -> list[Entry]:
         """The advice for a task, best first."""
+        if not shelf.active and (kept := self._catalogues.get(shelf.namespace)) and kept.epoch != shelf.epoch:
+            # Another process purged it all, and no later step would get to erase this one's copies.
+            self.drop(shelf.namespace)
         if not shelf.active or (family is None and not task.strip()):
             return []
         query = profiles.query(self._embedder(shelf), task)

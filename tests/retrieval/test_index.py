@@ -196,6 +196,16 @@ def test_a_server_answers_for_all_processes_and_holds_no_text(open_keel, server,
     assert rows["documents"] == rows["metadatas"] == [None]
 
 
+def test_a_purge_by_a_process_that_knows_no_server_reaches_it_on_the_next_recall(open_keel, server):
+    keel = open_keel(chroma_url=server.url)
+    purged, kept = keel.add_lesson("watering ferns", "Soak."), keel.add_lesson("pruning roses", "Cut.")
+    shown(keel, "watering ferns")
+    open_keel().purge(item=purged.id)
+    assert (shown(keel, "watering ferns"), server.items()) == ([], [kept.id])
+    open_keel().purge(everything=True)
+    assert (shown(keel, "pruning roses"), server.items()) == ([], [])
+
+
 def test_a_purge_erases_the_namespace_from_the_server(open_keel, server):
     keel = open_keel(chroma_url=server.url)
     for view in (keel, keel.with_namespace("kept")):
