@@ -110,7 +110,7 @@ def _split(line: str) -> tuple[str, bool, str, str]:
     if len(line) > 1 and line[0] == line[-1] == '"':
         line = line[1:-1].replace('""', '"')
     bullet = None if leading_date(line) else _BULLET.match(line)
-    rest = line[bullet.end() :] if bullet else line
+    rest = (line[bullet.end() :] if bullet else line).rstrip(" |,;")
     tag, date, passed = "", "", None
     while True:
         if not date and (dated := leading_date(rest)):

@@ -72,7 +72,7 @@ class Harvest:
         counted = {record.identity for record in self.stored.values() if record.item_id}
         waiting = [
             record
-            for key, record in (self.read | self.stored).items()
+            for key, record in (self.stored | self.read).items()
             if record.said and record.identity not in counted and key not in self.stale
         ]
         spellings = self._spellings(waiting)
@@ -133,7 +133,13 @@ def commit(
             clashes,
             lambda entry: bool(connection and shelves.refuted(connection, space.name, list(entry.marks))),
         )
-        ruling.observations = harvest.read | counted | ruling.observations
+        owners = {record.identity: record.item_id for record in counted.values()}
+        retries = {
+            key: replace(record, item_id=owners[record.identity])
+            for key, record in harvest.read.items()
+            if record.identity in owners and key not in counted
+        }
+        ruling.observations = harvest.read | counted | retries | ruling.observations
         return ruling
 
     if request.dry_run:

@@ -62,10 +62,11 @@ class Pattern:
 
     @property
     def is_ripe(self) -> bool:
-        """Whether it would make a new rule. Only a model can see a practice in the steps of a run."""
+        """Whether it would make a new rule."""
         if self.rule is not None or len(self.witnesses) < ENOUGH:
             return False
-        return bool(self.advice) or not (self.passed and self.members[0].from_run)
+        # Only a model can see a practice in a run's steps, and one that read a pass may have seen none.
+        return bool(self.advice) or not (self.passed and (self.cause or self.members[0].from_run))
 
 
 def patterns_of(waiting: Iterable[Observation], rules: Sequence[Entry]) -> list[Pattern]:
