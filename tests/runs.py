@@ -23,7 +23,10 @@ def call(tool, result, **arguments):
     """A tool's call and its result, as OpenAI messages."""
     call_id = f"call-{next(_numbers)}"
     return [
-        {"role": "assistant", "tool_calls": [{"id": call_id, "function": {"name": tool, "arguments": arguments}}]},
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": call_id, "function": {"name": tool, "arguments": arguments}}],
+        },
         {"role": "tool", "tool_call_id": call_id, "content": result},
     ]
 
@@ -58,7 +61,9 @@ class Reviewer:
         self.skill_curator = {"skill": "", "when": "", "claims": []}
         self.merger = {"when": "", "do": "", "sources": [], "one_offs": []}
         roles = ("analyzer", "lesson_curator", "skill_curator", "merger")
-        self.models = {role: ScriptedModel(script=lambda m, role=role: self._answer(role, m)) for role in roles}
+        self.models = {
+            role: ScriptedModel(script=lambda m, role=role: self._answer(role, m)) for role in roles
+        }
 
     def _answer(self, role, messages):
         answer = getattr(self, role)
@@ -69,7 +74,13 @@ class Reviewer:
         return sum(len(model.calls) for model in self.models.values())
 
     def finds(self, result, *, check="total", step=2, confidence="high", verdicts=(), also=()):
-        record = {"check": check, "result": result, "step": step, "cause": "The query.", "confidence": confidence}
+        record = {
+            "check": check,
+            "result": result,
+            "step": step,
+            "cause": "The query.",
+            "confidence": confidence,
+        }
         self.analyzer = {"evidence": [record, *also], "verdicts": list(verdicts)}
 
     def teaches(self, **fields):

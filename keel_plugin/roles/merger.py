@@ -13,11 +13,11 @@ from keel_plugin.rules.wording import clipped, one_line
 
 
 class Principle(BaseModel):
-    """One lesson, and the ids of those that it replaces."""
+    """One lesson, and the numbers of those that it replaces."""
 
     when: str
     do: str
-    sources: list[str]
+    sources: list[int]
 
 
 class OneOff(BaseModel):
@@ -37,8 +37,8 @@ def write_principle(consultation: Consultation, group: Sequence[Entry]) -> mergi
     if answer.form is None:
         return f"a principle for {', '.join(entry.id for entry in group)}", answer.problem
     when, do = (mask_secrets(one_line(text[:2000])) for text in (answer.form.when, answer.form.do))
-    named = {source.strip().upper() for source in answer.form.sources}
-    sources = [entry for entry in group if entry.id in named]
+    named = set(answer.form.sources)
+    sources = [entry for number, entry in enumerate(group, 1) if number in named]
     if len(sources) < len(named):
         return do, "it names a source that it was not given"
     if len(sources) < merging.FEWEST or not when:

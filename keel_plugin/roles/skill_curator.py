@@ -102,7 +102,7 @@ def _read(case: Case, analysis: Analysis, form: Skill | None) -> Outcome[list[Pr
 
 def _slug(case: Case, name: str, when: str) -> str:
     """A valid skill name that holds nothing private and is not the prompt's own."""
-    name = re.sub("<.*?>", "", case.run.private.mask(name[:200]))
+    name = re.sub(r"\[.*?]", "", case.run.private.mask(name[:200]))
     if name in prompts.fixed_text("skill_curator"):
         name = case.run.family or when
     return "-".join(re.findall("[a-z0-9]+", name.lower()))[:64].strip("-") or f"skill-{fingerprint(when)[:8]}"

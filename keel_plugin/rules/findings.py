@@ -32,7 +32,7 @@ _WRAPPING = re.compile(
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)(?:\((['\"])(.*)\1\)|: (.*))", re.DOTALL)
 _SAYS_NOTHING = content_words(
     "assert assertion assertionerror error exception fail failed failure false true wrong incorrect bad answer "
-    "result output mismatch match check test expected got n id name date nope invalid unknown occurred went something "
+    "result output mismatch match check test expected got n id name date email phone nope invalid unknown occurred went something "
     "pass correct value differs equal"
 )
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 
 from keel_plugin.rules.wording import plain_name
 
-NUMBER = "<n>"
+NUMBER = "[n]"
 
 _TOKEN = re.compile(r"[A-Za-z0-9À-ɏЀ-ӿ]+(?:[_-][A-Za-z0-9À-ɏЀ-ӿ]+)*")
 _BY_PATTERN = (
-    (re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+", re.ASCII), "<email>"),
+    (re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+", re.ASCII), "[email]"),
     (
         re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?", re.ASCII),
-        "<date>",
+        "[date]",
     ),
-    (re.compile(r"\b\d{1,2}/\d{1,2}/\d{2,4}\b", re.ASCII), "<date>"),
-    (re.compile(r"\+\d[\d ()-]{7,16}\d|\(?\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b", re.ASCII), "<phone>"),
-    (re.compile(r"#\d{3,}|\b\d{3}-\d\d-\d{4}\b|\b(?:\d{4}[ -]){3}\d{4}\b|\b[1-9]\d{7,}(?<!000)\b"), "<id>"),
+    (re.compile(r"\b\d{1,2}/\d{1,2}/\d{2,4}\b", re.ASCII), "[date]"),
+    (re.compile(r"\+\d[\d ()-]{7,16}\d|\(?\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b", re.ASCII), "[phone]"),
+    (re.compile(r"#\d{3,}|\b\d{3}-\d\d-\d{4}\b|\b(?:\d{4}[ -]){3}\d{4}\b|\b[1-9]\d{7,}(?<!000)\b"), "[id]"),
 )
 _CAPITALISED = r"[A-ZÀ-Þ][a-zß-ÿ'-]{1,30}"
 _PERSON = (
@@ -76,13 +76,13 @@ class Identifiers:
     def mask(self, text: str) -> str:
         """Replaces each identifier. An id keeps its kind: `gift_card_123` becomes "gift card"."""
         for phrase in sorted((phrase for phrase in self.phrases if phrase in text), key=len, reverse=True):
-            text = text.replace(phrase, "<name>")
+            text = text.replace(phrase, "[name]")
         text = _TOKEN.sub(self._masked_uuid, text)
         for pattern, mask in _BY_PATTERN:
             text = pattern.sub(mask, text)
-        text = _INTRODUCED.sub(lambda found: found[0].replace(found[1], "<name>"), text)
+        text = _INTRODUCED.sub(lambda found: found[0].replace(found[1], "[name]"), text)
         text = _TOKEN.sub(lambda found: self._masked(found[0]), text)
-        return re.sub(r"<name>(?: <name>)+", "<name>", text)
+        return re.sub(r"\[name](?: \[name])+", "[name]", text)
 
     def _learn(self, key: str, text: str) -> None:
         self.vocabulary.update(key.split())
@@ -99,16 +99,16 @@ class Identifiers:
 
     @staticmethod
     def _masked_uuid(found: re.Match[str]) -> str:
-        return "<id>" if len(found[0]) == 36 and _CODE.fullmatch(found[0]) else found[0]
+        return "[id]" if len(found[0]) == 36 and _CODE.fullmatch(found[0]) else found[0]
 
     def _masked(self, token: str) -> str:
         if token in self.people:
-            return "<id>"
+            return "[id]"
         # "Will" and "Mark" are words too, so a name counts where it is capitalised or is no plain word.
         if token.casefold() in self.names and not (token.isalpha() and token.islower()):
-            return "<name>"
+            return "[name]"
         if len(token) > 200:
-            return "<id>"
+            return "[id]"
         if token not in self.ids and _STANDARD.fullmatch(token):
             return token
         if kinded := _KINDED.fullmatch(token):
@@ -116,8 +116,8 @@ class Identifiers:
             personal = not self.names.isdisjoint(kind)
             known = kind[-1] in _KINDS or kind[-1] in self.vocabulary
             if personal or token in self.ids or len(kinded[2]) >= 3 or kind[-1] in _KINDS:
-                return " ".join(kind) if known and not personal else "<id>"
-        return "<id>" if token in self.ids or _CODE.fullmatch(token) else token
+                return " ".join(kind) if known and not personal else "[id]"
+        return "[id]" if token in self.ids or _CODE.fullmatch(token) else token
 
 
 def _leaves(value: object, key: str, depth: int) -> Iterator[tuple[str, str]]:

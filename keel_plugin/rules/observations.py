@@ -23,7 +23,7 @@ _VERDICTS = re.compile(
 _BARE = content_words(
     "pass passed ok okay success successful successfully succeeded done complete completed finished green good "
     "fine fail failed failure error errors warnings issues problems broken wrong again all everything test "
-    "tests check checks case cases run ran job build score took time total usual out <n> id date s ms sec seconds min"
+    "tests check checks case cases run ran job build score took time total usual out n id date s ms sec seconds min"
 )
 
 

@@ -139,12 +139,14 @@ def is_negated(line: str) -> bool:
 def opposed(first: str, second: str) -> bool:
     """Whether two instructions say the same thing with opposite sense, as "always X" and "never X" do."""
     (one, one_negated), (other, other_negated) = _sense(first), _sense(second)
-    flipped = one_negated != other_negated
+    flipped, needed = one_negated != other_negated, 0.6
     for left, right in _OPPOSITE_STEMS:
         for a, b in ((left, right), (right, left)):
             if a in one and b in other and b not in one and a not in other:
                 one, other, flipped = one - {a}, other - {b}, not flipped
-    return flipped and overlap(one, other) >= 0.6
+                # "Before" and "after" often stand in advice that merely differs, so the rest must be the same.
+                needed = 0.9
+    return flipped and overlap(one, other) >= needed
 
 
 _OPPOSITE_STEMS = [(stem(left), stem(right)) for left, right in sorted(_OPPOSITES)]

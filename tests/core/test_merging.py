@@ -9,7 +9,7 @@ PLACES = ("pantry", "garage", "attic")
 PRINCIPLE = {
     "when": "searching a room",
     "do": "Open every closed cabinet first.",
-    "sources": ["L-1", "L-2", "L-3"],
+    "sources": [1, 2, 3],
 }
 
 
@@ -51,10 +51,10 @@ def test_a_principle_inherits_evidence_and_takes_its_sources_findings(open_keel,
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"sources": ["L-1", "L-2"]}, "at least 3"),
-        ({"sources": ["L-1", "L-2", "L-9"]}, "not given"),
+        ({"sources": [1, 2]}, "at least 3"),
+        ({"sources": [1, 2, 9]}, "not given"),
         ({"do": "Be careful."}, "empty talk"),
-        ({"do": "Give its weight in kilograms."}, "echoes"),
+        ({"do": "Leave out what belongs to a single task."}, "echoes"),
         ({"do": "Never open every closed cabinet first."}, "opposite"),
         ({"do": "Look in the pantry cabinet."}, "does not cover"),
         ({"do": "Open closed cabinet 4 first."}, "not general"),

@@ -23,7 +23,7 @@ def test_three_failures_in_the_same_words_make_a_confirmed_rule_that_cites_them(
     (rule,) = keel.items()
     assert str(result) == "4 records, 1 rules, 0 dropped, 0 deferred"
     assert (rule.kind, rule.status, rule.tag, rule.family) == ("rule", "confirmed", "daily", "daily")
-    assert "news section has only <n> items" in rule.text
+    assert "news section has only [n] items" in rule.text
     assert [cited.run_id.rpartition("/")[2] for cited in rule.evidence] == [
         f"patterns.log:{n}" for n in "123"
     ]
@@ -33,7 +33,7 @@ def test_three_failures_in_the_same_words_make_a_confirmed_rule_that_cites_them(
 
 def test_a_number_that_never_changes_is_shown(keel, log):
     lines = [f"[daily] ❌ 飞书节仅{n}条，至少5条 — 2026-02-2{n + 3}" for n in (1, 2, 3)]
-    assert "飞书节仅<n>条，至少5条" in keel.distill(log(lines)).items[0].text
+    assert "飞书节仅[n]条，至少5条" in keel.distill(log(lines)).items[0].text
 
 
 def test_a_record_counts_once_under_another_path_and_on_another_day(keel, clock, tmp_path):
