@@ -4,9 +4,11 @@ import itertools
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +17,7 @@ ABSENT = "PostgreSQL is not installed: install the server and keel's `postgres` 
 
 @cache
 def programs():
-    """The folder that holds `initdb` and `pg_ctl`, or None. Debian keeps them off the path."""
+    """The folder that holds `initdb` and `postgres`, or None. Debian keeps them off the path."""
     try:
         import psycopg  # noqa: F401
     except ImportError:
@@ -32,14 +34,15 @@ def free_port():
 
 
 class Postgres:
-    """Unless `durable`, it never waits for the disk. `parent` is the folder in which it keeps its own."""
+    """Unless `durable`, it never waits for the disk."""
 
-    def __init__(self, *, durable=False, parent=None):
+    def __init__(self, *, durable=False):
         self.password = secrets.token_hex(12)
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="keel-postgres-", dir=parent))
+        self.folder = Path(tempfile.mkdtemp(prefix="keel-postgres-"))
         self.data = self.folder / "data"
         self._durable = durable
+        self._process = None
         self._numbers = itertools.count(1)
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
@@ -54,15 +57,34 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        if (self.data / "postmaster.pid").exists():
-            self.stop("immediate")
+        self.crash()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def start(self):
-        self._run("pg_ctl", "start", "--wait", "-D", self.data, "--log", self.folder / "log")
+        """As a child, not through `pg_ctl`, so that whatever interrupts the tests stops it too."""
+        with open(self.folder / "log", "a") as log:
+            command = [programs() / "postgres", "-D", self.data]
+            self._process = subprocess.Popen(
+                command, user=self._user, cwd=self.folder, stdout=log, stderr=log
+            )
+        ready = [
+            programs() / "pg_isready",
+            "--quiet",
+            "--host=127.0.0.1",
+            f"--port={self.port}",
+            "-U",
+            "keel",
+        ]
+        while subprocess.run(ready).returncode:
+            if self._process.poll() is not None:
+                raise RuntimeError(f"PostgreSQL did not start: {(self.folder / 'log').read_text()}")
+            time.sleep(0.05)
 
-    def stop(self, mode="fast"):
-        self._run("pg_ctl", "stop", "--wait", "-D", self.data, "--mode", mode)
+    def crash(self):
+        """Stops at once, so that the next start has to recover."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGQUIT)
+            self._process.wait()
 
     def url(self, database):
         return f"postgresql://keel:{self.password}@127.0.0.1:{self.port}/{database}"
@@ -87,20 +109,11 @@ class Postgres:
         if self._user:
             for path in (self.folder, self.folder / "password"):
                 shutil.chown(path, self._user)
-        self._run(
-            "initdb",
-            *("-D", self.data, "--username=keel", "--auth=password", "--pwfile=password"),
-            *("--encoding=UTF8", "--locale=C", "--no-sync"),
-        )
+        command = [programs() / "initdb", "-D", self.data, "--encoding=UTF8", "--locale=C", "--no-sync"]
+        command += ["--username=keel", "--auth=password", "--pwfile=password"]
+        subprocess.run(command, user=self._user, cwd=self.folder, stdout=subprocess.DEVNULL, check=True)
         settings = ["listen_addresses='127.0.0.1'", f"port={self.port}", "unix_socket_directories=''"]
         if not self._durable:
             settings += ["fsync=off", "full_page_writes=off"]
         with open(self.data / "postgresql.conf", "a") as file:
             file.write("\n".join(["", *settings, ""]))
-
-    def _run(self, program, *arguments):
-        command = [programs() / program, *arguments]
-        done = subprocess.run(command, user=self._user, cwd=self.folder, capture_output=True, text=True)
-        if done.returncode:
-            log = self.folder / "log"
-            raise RuntimeError(f"{program} failed: {done.stderr}{log.read_text() if log.exists() else ''}")

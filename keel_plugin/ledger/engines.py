@@ -44,7 +44,9 @@ class Location:
         if re.search(r"[?&]\w*password=", self._given):
             return re.sub(r"://(.*@)?", "://", re.split(r"\?(?=\w+=)", self._given)[0], flags=re.S)
         user = f"{self._url['user']}@" if self._url["user"] else ""
-        return f"{self._url['scheme']}://{user}{self._url['rest'].split('?')[0]}"
+        # What stands for a port and is no number is a password, in a URL that lost its host.
+        rest = re.sub(r"^([^:/\[]*):(?!\d+(?:/|$))[^/]*", r"\1:***", self._url["rest"].split("?")[0])
+        return f"{self._url['scheme']}://{user}{rest}"
 
     def without_password(self, message: str) -> str:
         secrets = re.findall(r"[?&]\w*password=([^&]+)", self._given)

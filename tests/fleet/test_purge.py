@@ -1,3 +1,5 @@
+import io
+import json
 import sqlite3
 import threading
 from contextlib import closing
@@ -5,9 +7,10 @@ from contextlib import closing
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
-from keel_plugin import Check, Episode, KeelError, Policy
+from keel_plugin import Check, Episode, Keel, KeelError, Policy, rule_files
+from keel_plugin.distillation import distill
 from keel_plugin.ledger import erasure
-from tests.doubles import ScriptedModel
+from tests.doubles import ScriptedModel, WordEmbeddings
 from tests.fleet.rows import holders, rows_of
 
 ADVICE = "Leave the zanzibar ledger out of every revenue total."
@@ -228,3 +231,86 @@ def test_a_purge_that_a_reader_blocks_says_so_and_can_be_given_again(open_keel, 
 
         keel.purge(item="L-1")
         assert holders(location, "zanzibar") == []
+
+
+def test_a_purged_rule_leaves_its_records_its_journal_and_its_target(keel, location, cli, tmp_path):
+    for number in range(25):
+        keel.review(failure(f"Sum month {number}", detail=f"It counts {number} zanzibar refunds as revenue"))
+    target = tmp_path / "AGENTS.md"
+    settings = rule_files.Settings(targets={"revenue": str(target)})
+    (rule,) = distill(keel._space, [], days=10, dry_run=False, settings=settings).items
+    assert "zanzibar" in target.read_text()
+
+    keel.purge(item=rule.id)
+    assert "zanzibar" not in target.read_text()
+    keel.purge(item="L-1")
+
+    assert holders(location, "zanzibar") == []
+    assert keel.distill().rules == 0
+
+
+def test_everything_clears_the_rules_from_their_target(keel, location, tmp_path):
+    for number in range(3):
+        keel.review(failure(f"Sum month {number}"))
+    target = tmp_path / "AGENTS.md"
+    distill(
+        keel._space,
+        [],
+        days=10,
+        dry_run=False,
+        settings=rule_files.Settings(targets={"revenue": str(target)}),
+    )
+    assert "zanzibar" in target.read_text()
+
+    keel.purge(everything=True)
+
+    assert "zanzibar" not in target.read_text()
+    assert holders(location, "zanzibar") == []
+
+
+def test_a_full_vacuum_clears_postgres_tables_of_purged_text(postgres_server, postgres_url):
+    database = postgres_url.rsplit("/", 1)[1]
+    ((oid,),) = postgres_server.execute(f"SELECT oid FROM pg_database WHERE datname = '{database}'")
+
+    def on_disk():
+        postgres_server.execute("CHECKPOINT")
+        return any(
+            b"zanzibar" in file.read_bytes() for file in (postgres_server.data / "base" / str(oid)).iterdir()
+        )
+
+    with Keel(postgres_url, embeddings=WordEmbeddings()) as keel:
+        keel.review(failure("Sum March"))
+        postgres_server.execute("ANALYZE", database)
+        keel.purge(item="L-1")
+    assert on_disk()
+
+    postgres_server.execute("ANALYZE", database)
+    postgres_server.execute("VACUUM FULL", database)
+    assert not on_disk()
+
+
+def test_the_command_needs_yes_only_for_a_whole_namespace(keel, cli):
+    keel.review(failure("Sum March", "march"))
+    keel.add_lesson("rounding prices", "round half up")
+    keel.add_lesson("closing the books", "lock the period")
+
+    assert cli("purge", "--run", "march", "--dry-run")[1] == "Would erase run march, L-1.\n"
+    assert json.loads(cli("purge", "--run", "march", "--json")[1])["items"] == ["L-1"]
+    assert cli("purge", "L-2")[:2] == (0, "Erased L-2.\n")
+    assert cli("purge")[0] == cli("purge", "L-3", "--item", "L-1")[0] == cli("purge", "--everything")[0] == 1
+    assert ids(keel.items("all")) == ["L-3"]
+    assert cli("purge", "--everything", "--yes")[0] == 0
+    assert keel.items("all") == []
+
+
+@pytest.mark.parametrize(("answer", "left"), [("y\n", []), ("\n", ["L-1"])])
+def test_on_a_terminal_the_command_asks_first(keel, cli, monkeypatch, answer, left):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    keel.review(failure("Sum March", "march"))
+    monkeypatch.setattr("sys.stdin", Terminal(answer))
+
+    assert "This erases run march, L-1." in cli("purge", "--run", "march")[2]
+    assert ids(keel.items()) == left
