@@ -13,6 +13,7 @@ from keel_plugin.roles.role import Job, Outcome
 from keel_plugin.rules import objections
 from keel_plugin.rules.entry import Entry
 from keel_plugin.rules.gate import MAX_CLAIMS_IN_A_SKILL
+from keel_plugin.rules.identifiers import without_masks
 from keel_plugin.rules.run import Cause, Proposal, confident
 from keel_plugin.rules.secrets import mask_secrets
 from keel_plugin.rules.wording import clipped, fingerprint, one_line, sentence, shortened
@@ -102,7 +103,7 @@ def _read(case: Case, analysis: Analysis, form: Skill | None) -> Outcome[list[Pr
 
 def _slug(case: Case, name: str, when: str) -> str:
     """A valid skill name that holds nothing private and is not the prompt's own."""
-    name = re.sub(r"\[.*?]", "", case.run.private.mask(name[:200]))
+    name = without_masks(case.run.private.mask(name[:200]))
     if name in prompts.fixed_text("skill_curator"):
         name = case.run.family or when
     return "-".join(re.findall("[a-z0-9]+", name.lower()))[:64].strip("-") or f"skill-{fingerprint(when)[:8]}"

@@ -13,6 +13,7 @@ from keel_plugin.rules.wording import fingerprint, normalised
 Origin = Literal["person", "builtin", "model", "distilled", "merged"]
 Hold = Literal["approval", "conflict", "doubt"]
 
+EXAMPLE_CHARS = 600
 NEVER = datetime.fromtimestamp(0, UTC)
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 from keel_plugin.checks import Check
 from keel_plugin.records import MAX_LINE
 from keel_plugin.rules.comparisons import differing_fields, read_comparison
-from keel_plugin.rules.identifiers import Identifiers, mask_numbers, numbers_in
+from keel_plugin.rules.identifiers import Identifiers, mask_numbers, numbers_in, without_masks
 from keel_plugin.rules.steps import Step
 from keel_plugin.rules.wording import clipped, content_words, fingerprint, normalised, one_line, plain_name
 
@@ -32,7 +32,7 @@ _WRAPPING = re.compile(
 _EXCEPTION = re.compile(r"[\w.]*(?:Error|Exception)(?:\((['\"])(.*)\1\)|: (.*))", re.DOTALL)
 _SAYS_NOTHING = content_words(
     "assert assertion assertionerror error exception fail failed failure false true wrong incorrect bad answer "
-    "result output mismatch match check test expected got n id name date email phone nope invalid unknown occurred went something "
+    "result output mismatch match check test expected got nope invalid unknown occurred went something "
     "pass correct value differs equal"
 )
 
@@ -106,7 +106,7 @@ def find(checks: Sequence[Check], steps: Sequence[Step], private: Identifiers) -
     """The run's findings, best first, each once."""
     found: dict[str, Finding] = {}
     for finding in _candidates([check for check in checks if check.status == "fail"], steps, private):
-        if finding.kind == "advice" or content_words(finding.wording) - _SAYS_NOTHING:
+        if finding.kind == "advice" or content_words(without_masks(finding.wording)) - _SAYS_NOTHING:
             found.setdefault(finding.key, finding)
         if len(found) == MAX_FINDINGS:
             break

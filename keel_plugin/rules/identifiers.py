@@ -120,6 +120,10 @@ class Identifiers:
         return "[id]" if token in self.ids or _CODE.fullmatch(token) else token
 
 
+def without_masks(text: str) -> str:
+    return re.sub(r"\[(?:n|id|name|date|email|phone|secret)]", " ", text)
+
+
 def _leaves(value: object, key: str, depth: int) -> Iterator[tuple[str, str]]:
     if depth > 12:
         return

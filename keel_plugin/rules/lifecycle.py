@@ -5,14 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from keel_plugin.policy import Confidence
 from keel_plugin.records import Relation, Verdict
-from keel_plugin.rules.entry import Entry, Example
+from keel_plugin.rules.entry import EXAMPLE_CHARS, Entry, Example
 from keel_plugin.rules.plan import Plan
 from keel_plugin.rules.run import Judgement, Run
 from keel_plugin.rules.wording import shortened
 
 SOURCES_KEPT = 8
 FEEDBACK_KEPT = 20
-EXAMPLE_CHARS = 600
 
 _FOR: tuple[Relation, ...] = ("taught", "recurred", "supported")
 

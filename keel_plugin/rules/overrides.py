@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from keel_plugin.errors import BudgetError, InputError
 from keel_plugin.records import MAX_LINE
-from keel_plugin.rules.entry import Entry, Example
-from keel_plugin.rules.lifecycle import EXAMPLE_CHARS
+from keel_plugin.rules.entry import EXAMPLE_CHARS, Entry, Example
 from keel_plugin.rules.plan import Plan
 from keel_plugin.rules.secrets import mask_secrets
 from keel_plugin.rules.wording import lesson_line, one_line, shortened

@@ -66,6 +66,7 @@ def test_a_tool_that_works_on_another_task_confirms_its_lesson(keel):
         failed("AssertionError: 3 != 4"),
         failed("The answer should be Paris"),
         failed("wrong answer"),
+        failed("failed 3"),
         failed("The request timed out after 30 s"),
         failed("429 Too Many Requests"),
         failed("Rate limit exceeded", advice="Slow down."),
