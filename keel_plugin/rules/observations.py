@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from keel_plugin.rules.entry import EXAMPLE_CHARS
 from keel_plugin.rules.findings import Finding, is_transient
 from keel_plugin.rules.identifiers import Identifiers, mask_numbers
-from keel_plugin.rules.lifecycle import EXAMPLE_CHARS
 from keel_plugin.rules.run import Run
 from keel_plugin.rules.secrets import mask_secrets
 from keel_plugin.rules.wording import clipped, content_words, fingerprint, normalised, one_line, shortened
