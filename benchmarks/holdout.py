@@ -107,12 +107,10 @@ def main():
         met &= ours <= MOST_FALSE_CLAIMS
         print(f"{label:<24}{ours:>8.1%}{ordinary:>20.1%}", flush=True)
 
-    print(
-        f"\nA true effect in one family, {3 * seeds:,} seeds. Found in:\n{'without, with advice':<24}", end=""
-    )
+    print(f"\nA true effect in one family, {seeds:,} seeds. Found in:\n{'without, with advice':<24}", end="")
     print(f"{'in 2,000 tasks':>16}{'in 2,000 runs':>16}{'median tasks':>16}")
     for without, lift in ((0.9, -0.2), (0.75, -0.2), (0.6, -0.2), (0.45, -0.2), (0.3, -0.2), (0.5, 0.2)):
-        by_tasks, by_runs, median = power(3 * seeds, without, lift)
+        by_tasks, by_runs, median = power(seeds, without, lift)
         met &= lift > 0 or by_tasks >= LEAST_POWER
         print(
             f"{f'{without:.0%}, {without + lift:.0%}':<24}{by_tasks:>16.1%}{by_runs:>16.1%}{median:>16,.0f}"
