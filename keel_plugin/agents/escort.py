@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from langchain_core.runnables import ensure_config
 from langgraph.errors import GraphBubbleUp
 
 from keel_plugin.agents import turns, watch
@@ -25,18 +26,31 @@ from keel_plugin.namespace import Namespace, Services, describe
 
 Update = dict[str, Any]
 
+_BROKEN_CHECKS = "checks function"
+
 _recalls: weakref.WeakKeyDictionary[Services, Recalls] = weakref.WeakKeyDictionary()
-_escorts: weakref.WeakSet["Escort"] = weakref.WeakSet()
+_escorts: weakref.WeakValueDictionary[int, "Escort"] = weakref.WeakValueDictionary()
+
+
+def current_turn(state: object, *, must_be_under_way: bool = False) -> Turn | None:
+    """The state's turn, unless it is left from an earlier one because this call jumped over keel's start.
+
+    An unfinished turn is taken to be resumed, unless it `must_be_under_way` in this call already.
+    """
+    turn = turns.turn_in(state)
+    if turn is None or not (turn["finished"] or must_be_under_way):
+        return turn
+    graph = watch.graph_around(ensure_config())
+    if (graph is None and not turn["finished"]) or _bound(graph, turn):
+        return turn
+    return turn if asks_nothing_new(turn, turns.messages_in(state)) else None
 
 
 def escort_of(turn: Turn) -> "Escort | None":
     """One that uses the turn's ledger, for code that is given nothing but the state."""
-    graph = watch.graph_around(Call().config)
-    trail = graph and (graph.trail or graph.outer_trail())
-    fitting = [escort for escort in _escorts if escort.ledger == turn["ledger"]]
-    return next(
-        (escort for escort in fitting if trail and escort.keel is trail.keel), next(iter(fitting), None)
-    )
+    # Iterating over the dictionary itself would fail if another thread built an agent meanwhile.
+    living = (reference() for reference in _escorts.valuerefs())
+    return next((escort for escort in living if escort and escort.ledger == turn["ledger"]), None)
 
 
 class Escort:
@@ -47,18 +61,18 @@ class Escort:
             raise InputError(f"The first argument must be a Keel, not {type(keel).__name__}.")
         if not (family is None or isinstance(family, str) or callable(family)):
             raise InputError(f"`family` must be text or a function of the task, not {type(family).__name__}.")
-        self.keel, self.ledger = keel, ledger_key(keel)
+        self._keel, self.ledger = keel, ledger_key(keel)
         self._checker, self._family = Checker(checks), family
         self._errands = keel._worker.errands
         self._recalls = _recalls.setdefault(keel._space.services, Recalls())
-        _escorts.add(self)
+        _escorts[id(self)] = self
         watch.listen()
 
     def start(self, state: object) -> Update:
         """Opens a run and picks its advice."""
         call, previous = Call(), turns.turn_in(state)
         # Whatever happens, nothing of the last turn may pass for this one's.
-        turn: Turn | None = previous and {**previous, "id": None, "advice": ""}
+        turn: Turn | None = previous and _sat_out(previous)
         with self._guard("start a run"):
             turn = self._open(call, state, previous)
         return _published(call, turn)
@@ -69,7 +83,7 @@ class Escort:
     def follow(self, state: object) -> Trail | None:
         """Notes the steps so far, without waiting."""
         with self._guard("record a step"):
-            if turn := turns.turn_in(state):
+            if turn := current_turn(state):
                 trail = self._trail(Call(), turn)
                 trail.see_state(state)
                 return trail
@@ -84,9 +98,9 @@ class Escort:
         with self._awaiting_steps(self.follow(state)) as (written, seconds):
             await _await(written, seconds)
 
-    def finish(self, state: object) -> Update:
+    def finish(self, state: object, *, must_be_under_way: bool = False) -> Update:
         """Runs the checks and queues the review."""
-        if ended := self._ended(state):
+        if ended := self._ended(state, must_be_under_way):
             trail, episode = ended
             try:
                 checks = self._checker.check(episode, state) if self._checker.is_given else ()
@@ -94,10 +108,10 @@ class Escort:
                 checks = self._unresolved(trail, error)
             with self._submitting(trail, episode, checks, state) as (written, seconds):
                 wait(written, seconds)
-        return _finished(state)
+        return _finished(state, bool(ended))
 
-    async def afinish(self, state: object) -> Update:
-        if ended := self._ended(state):
+    async def afinish(self, state: object, *, must_be_under_way: bool = False) -> Update:
+        if ended := self._ended(state, must_be_under_way):
             trail, episode = ended
             try:
                 checks = await self._checker.acheck(episode, state) if self._checker.is_given else ()
@@ -105,7 +119,7 @@ class Escort:
                 checks = self._unresolved(trail, error)
             with self._submitting(trail, episode, checks, state) as (written, seconds):
                 await _await(written, seconds)
-        return _finished(state)
+        return _finished(state, bool(ended))
 
     def _open(self, call: Call, state: object, previous: Turn | None) -> Turn:
         graph, messages = watch.graph_around(call.config), turns.messages_in(state)
@@ -115,7 +129,7 @@ class Escort:
         outer = graph and graph.outer_trail()
         if previous and (call.in_subagent or (outer and outer.turn["id"] == previous["id"])):
             previous = None  # It came down from the parent with the rest of its state.
-        turn = Opening(self.keel, call, graph, previous, self._report).turn(messages, self._family)
+        turn = Opening(self._keel, call, graph, previous, self._report).turn(messages, self._family)
         trail = self._trail(call, turn)
         if turn["id"] and turn["position"] is not None and trail.patience.for_recalls:
             turn["advice"] = self._advice(turn, trail.patience)
@@ -145,18 +159,19 @@ class Escort:
         """The run's trail in this call of its graph. A subgraph that shares the run shares the trail."""
         graph = watch.graph_around(call.config)
         outer = graph.outer_trail() if graph else None
-        trail = next((t for t in (graph and graph.trail, outer) if t and t.turn["id"] == turn["id"]), None)
+        trail = _bound(graph, turn)
         if trail is None:
             trail = Trail(
-                self.keel, turn, call.tenants, outer.patience if outer else Patience(), call.resumable
+                self._keel, turn, call.tenants, outer.patience if outer else Patience(), call.resumable
             )
         if graph:
             graph.trail = trail
         return trail
 
-    def _ended(self, state: object) -> tuple[Trail, Episode] | None:
+    def _ended(self, state: object, must_be_under_way: bool) -> tuple[Trail, Episode] | None:
         with self._guard("finish a run"):
-            if (trail := self.follow(state)) and trail.turn["id"]:
+            turn = current_turn(state, must_be_under_way=must_be_under_way)
+            if turn and turn["id"] and (trail := self.follow(state)):
                 return trail, trail.episode(state)
         return None
 
@@ -203,7 +218,7 @@ class Escort:
         return [] if written is None or written.done() or self._errands.ledger_down else [written]
 
     def _space(self, namespace: str | None) -> Namespace:
-        return self.keel._space if namespace is None else Namespace(self.keel._space.services, namespace)
+        return self._keel._space if namespace is None else Namespace(self._keel._space.services, namespace)
 
     def _report(self, namespace: str | None, activity: str, error: BaseException | str) -> None:
         space = self._space(namespace)
@@ -222,17 +237,25 @@ class Escort:
                 self._report(None, activity, error)
 
 
-_BROKEN_CHECKS = "checks function"
-
-
 async def _await(written: list[Future[None]], seconds: float) -> None:
     if written:
         await asyncio.wait(map(asyncio.wrap_future, written), timeout=seconds)
 
 
-def _finished(state: object) -> Update:
-    turn = turns.turn_in(state)
-    return _published(Call(), {**turn, "finished": True}) if turn else {}
+def _bound(graph: watch.Chain | None, turn: Turn) -> Trail | None:
+    trails = (graph.trail, graph.outer_trail()) if graph else ()
+    return next((trail for trail in trails if trail and trail.turn["id"] == turn["id"]), None)
+
+
+def _sat_out(turn: Turn) -> Turn:
+    """No run and no advice, but the thread's namespace still."""
+    return {**turn, "id": None, "advice": ""}
+
+
+def _finished(state: object, has_run: bool) -> Update:
+    if (turn := turns.turn_in(state)) is None:
+        return {}
+    return _published(Call(), {**turn, "finished": True} if has_run else _sat_out(turn))
 
 
 def _published(call: Call, turn: Turn | None) -> Update:

@@ -9,8 +9,8 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
 
-from keel_plugin.agents.escort import Escort
-from keel_plugin.agents.turns import TurnState, advised, turn_in
+from keel_plugin.agents.escort import Escort, current_turn
+from keel_plugin.agents.turns import TurnState, advised
 from keel_plugin.memory import Keel
 
 _ToolResult = ToolMessage | Command[Any]
@@ -85,14 +85,15 @@ class KeelMiddleware(AgentMiddleware[Any, Any, Any]):
         return await handler(request)
 
     def after_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
-        return self._escort.finish(state)
+        # A resumed agent passes its model before it ends, so only another middleware's jump comes straight here.
+        return self._escort.finish(state, must_be_under_way=True)
 
     async def aafter_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any]:
-        return await self._escort.afinish(state)
+        return await self._escort.afinish(state, must_be_under_way=True)
 
 
 def _advised(request: ModelRequest[Any]) -> ModelRequest[Any]:
-    turn = turn_in(request.state)
+    turn = current_turn(request.state)
     if turn is None or not turn["advice"]:
         return request
     return request.override(messages=cast(list[AnyMessage], advised(turn, request.messages)))

@@ -7,8 +7,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableLambda
 from langgraph.graph import MessagesState
 
-from keel_plugin.agents.escort import Escort, Update, escort_of
-from keel_plugin.agents.turns import TurnState, advised, messages_in, turn_in
+from keel_plugin.agents.escort import Escort, Update, current_turn, escort_of
+from keel_plugin.agents.turns import TurnState, advised, messages_in
 from keel_plugin.memory import Keel
 
 
@@ -50,7 +50,7 @@ def review_node(keel: Keel, checks: Callable[..., Any] | None = None) -> Runnabl
 
 def with_advice(state: Any) -> list[BaseMessage]:
     """The state's messages with the advice after the task, to send to the model. The state is not changed."""
-    turn = turn_in(state)
+    turn = current_turn(state)
     if turn and (escort := escort_of(turn)):
         escort.follow(state)
     return advised(turn, messages_in(state))

@@ -33,7 +33,7 @@ class Trail:
     def __init__(
         self, keel: Keel, turn: Turn, tenants: list[object], patience: Patience, resumable: bool
     ) -> None:
-        self.keel, self.turn, self.tenants, self.patience = keel, turn, tenants, patience
+        self.turn, self.tenants, self.patience = turn, tenants, patience
         self.written: Future[None] | None = None
         self.speaker = ""
         self._run_id = turn["id"] or ""
