@@ -174,6 +174,7 @@ def test_a_pinned_skill_is_used_in_its_own_turn_and_is_not_the_task(keel, skille
     assert [RULE in message.text for message in model.calls[0][1:]] == [True, False]
 
 
+@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
 def test_a_forked_subagent_gets_its_own_run_and_leaves_its_parents_alone(keel):
     def script(messages):
         if isinstance(messages[-1], ToolMessage) or "April" in messages[-1].text:

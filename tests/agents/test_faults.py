@@ -30,8 +30,6 @@ from tests.agents.cast import (
 )
 from tests.doubles import ScriptedModel, WordEmbeddings
 
-REAL_BOUNDS = True
-
 
 class Fickle(WordEmbeddings):
     """Works until it is given something else to do first."""
@@ -88,6 +86,7 @@ def test_a_read_only_ledger_costs_one_warning_and_its_runs_are_stored_once_it_is
     one_warning(caplog, "readonly")
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_a_locked_ledger_costs_one_warning_and_loses_no_run(keel, location, caplog):
     teach(keel)
     with locked(location):
@@ -97,6 +96,7 @@ def test_a_locked_ledger_costs_one_warning_and_loses_no_run(keel, location, capl
     assert "<keel_advice>" in prompt(answers_as_without_keel(keel))
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_a_lock_that_outlasts_the_ledgers_own_wait_is_still_one_warning(keel, location, caplog, monkeypatch):
     monkeypatch.setattr(engines, "LOCK_WAIT_SECONDS", 0.5)
     monkeypatch.setattr(patience, "RECALL_SECONDS", 0.3)
@@ -108,6 +108,7 @@ def test_a_lock_that_outlasts_the_ledgers_own_wait_is_still_one_warning(keel, lo
     one_warning(caplog, "locked")
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_close_stores_a_run_that_met_a_lock_on_its_way(open_keel, location, caplog):
     keel = open_keel()
     with ExitStack() as lock:
@@ -141,6 +142,7 @@ def test_a_missing_embedder_costs_one_warning_and_is_counted(open_keel, caplog):
     embeddings.first = lambda: None
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_a_hanging_embedder_costs_one_warning_and_records_no_showing(open_keel, caplog):
     keel, freed = open_keel(embeddings=(embeddings := Fickle())), threading.Event()
     teach(keel)
@@ -155,6 +157,7 @@ def test_a_hanging_embedder_costs_one_warning_and_records_no_showing(open_keel, 
     assert "<keel_advice>" in prompt(answers_as_without_keel(keel, "async"))
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_recalls_that_hang_do_not_pile_up(open_keel, monkeypatch):
     keel, freed = open_keel(embeddings=(embeddings := Fickle())), threading.Event()
     teach(keel)
@@ -170,6 +173,7 @@ def test_recalls_that_hang_do_not_pile_up(open_keel, monkeypatch):
     assert 0 < len(hung) <= 8
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_the_first_run_waits_for_a_cold_embedder(open_keel, caplog):
     teach(open_keel(embeddings=Fickle()))
     keel, model, loaded = open_keel(embeddings=(embeddings := Fickle())), calling(), threading.Event()
@@ -197,6 +201,7 @@ def test_a_reviewer_that_does_not_answer_costs_one_warning(open_keel, caplog, mo
     one_warning(caplog, "model")
 
 
+@pytest.mark.usefixtures("real_bounds")
 def test_a_write_that_can_never_succeed_does_not_hold_up_the_rest(keel, monkeypatch):
     def poison(space):
         with space.ledger.write():
