@@ -3,6 +3,7 @@
     python -m benchmarks.fleet                # 8 processes on SQLite
     python -m benchmarks.fleet --postgres     # 16 on a throw-away PostgreSQL server
 
+Texts are embedded by their words, so that the processes spend their time contending for the ledger.
 The exit status is 1 if a promise was broken.
 """
 
@@ -25,6 +26,8 @@ from sqlalchemy import func, select
 from keel_plugin import Check, Episode, Keel, Policy
 from keel_plugin.ledger import schema
 from keel_plugin.records import ACTIVE
+from tests.doubles import WordEmbeddings
+from tests.postgres import Postgres
 
 FORGET_EVERY = 25
 PROBE = "rotating the signing keys"
@@ -85,7 +88,7 @@ def episode(number: int, run_id: str | None = None) -> Episode:
 def work(lane: Lane) -> None:
     done = lane.lines("run")
     log = os.open(lane.log, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    with Keel(lane.location) as keel:
+    with Keel(lane.location, embeddings=WordEmbeddings()) as keel:
         # A client that restarts cannot know what arrived, and sends its last runs again.
         for number, run_id in done[-3:]:
             keel.submit(episode(int(number), run_id))
@@ -105,10 +108,11 @@ def work(lane: Lane) -> None:
 
 def run(location: str, *, processes: int, runs: int, kills: int, budget: int = 40) -> Audit:
     spawner = multiprocessing.get_context("forkserver")
-    spawner.set_forkserver_preload(["keel_plugin.memory", "keel_plugin.graphs.review"])
+    spawner.set_forkserver_preload(["benchmarks.fleet", "keel_plugin.graphs.review"])
     audit, started, probe = Audit(budget=budget), time.monotonic(), spawner.RawValue("q", 0)
     dice, workers = random.Random(0), {}
-    with tempfile.TemporaryDirectory() as logs, Keel(location, policy=Policy(line_budget=budget)) as keel:
+    keel = Keel(location, embeddings=WordEmbeddings(), policy=Policy(line_budget=budget))
+    with keel, tempfile.TemporaryDirectory() as logs:
         lanes = [
             Lane(location, range(first, runs, processes), Path(logs, str(first)), probe)
             for first in range(processes)
@@ -190,8 +194,6 @@ def main() -> int:
     options = parser.parse_args()
     with ExitStack() as stack:
         if options.postgres:
-            from tests.postgres import Postgres
-
             server = stack.enter_context(Postgres(durable=True))
             location = server.url(server.new_database())
         else:

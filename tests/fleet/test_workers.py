@@ -37,7 +37,8 @@ for name in ("rents", "tolls"):
         sys.exit()
     children.append(child)
 serve("fines")
-assert [os.waitpid(child, 0)[1] for child in children] == [0, 0]
+statuses = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
+assert statuses == [0, 0], statuses
 """
 
 forking = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
