@@ -4,21 +4,18 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module, metadata, util
+from importlib import metadata
 from typing import Annotated
 
 import typer
 
-from keel_plugin.cli import options
+from keel_plugin.cli import distill, exchange, fleet, items, learning, options, report, skills, upkeep
 from keel_plugin.cli.output import complain, say
 from keel_plugin.errors import KeelError
 
-_GROUPS = ("learning", "items", "upkeep", "distill", "skills", "report", "exchange", "fleet")
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for group in _GROUPS:
-    if util.find_spec(f"keel_plugin.cli.{group}"):
-        app.add_typer(import_module(f"keel_plugin.cli.{group}").commands)
+for group in (learning, items, upkeep, distill, skills, report, exchange, fleet):
+    app.add_typer(group.commands)
 
 
 def _show_version(asked: bool) -> None:

@@ -3,21 +3,24 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime
 
-from sqlalchemy import Connection, func, or_, select
+from sqlalchemy import Connection, bindparam, func, or_, select
 
 from keel_plugin.ledger import schema
 from keel_plugin.records import ACTIVE, Showing, Verdict
 
 _table, _items = schema.showings, schema.items
+# Every review runs these, and building a statement costs more than running it.
+_OF_RUNS = (_table.c.namespace == bindparam("name"), _table.c.run_id.in_(bindparam("runs", expanding=True)))
+_SHOWN = (
+    select(_table.c.item_id, _table.c.verdict).where(*_OF_RUNS).order_by(_table.c.run_id, _table.c.item_id)
+)
+_JUDGE = _table.update().where(*_OF_RUNS, _table.c.item_id == bindparam("item"))
 
 
 def of_runs(connection: Connection, namespace: str, run_ids: Collection[str]) -> dict[str, Verdict | None]:
     """The items that any of these runs was shown, each with the verdict that it has, if any."""
-    rows = select(_table.c.item_id, _table.c.verdict).where(
-        _table.c.namespace == namespace, _table.c.run_id.in_(run_ids)
-    )
     found: dict[str, Verdict | None] = {}
-    for item_id, verdict in connection.execute(rows.order_by(_table.c.run_id, _table.c.item_id)):
+    for item_id, verdict in connection.execute(_SHOWN, {"name": namespace, "runs": list(run_ids)}):
         found[item_id] = verdict or found.get(item_id)
     return found
 
@@ -26,8 +29,9 @@ def judge(
     connection: Connection, namespace: str, run_ids: Collection[str], verdicts: Mapping[str, Verdict]
 ) -> None:
     for item_id, verdict in verdicts.items():
-        shown = (_table.c.namespace == namespace, _table.c.run_id.in_(run_ids), _table.c.item_id == item_id)
-        connection.execute(_table.update().where(*shown).values(verdict=verdict))
+        connection.execute(
+            _JUDGE, {"name": namespace, "runs": list(run_ids), "item": item_id, "verdict": verdict}
+        )
 
 
 def of_item(connection: Connection, namespace: str, item_id: str, most: int) -> tuple[list[Showing], int]:

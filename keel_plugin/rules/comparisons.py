@@ -7,10 +7,11 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-_WANTED = r"(?:expected|wanted|期望|预期)"
-_FOUND = r"(?:got|was|found|received|actual(?:ly)?|returned|实际)"
-_NOUN = r"(?: (?:value|result|output|answer|rows?))?\s*[:=：]?\s*"
-_BETWEEN = r"[,;，\s]+(?:but |and )?"
+# "The expected header" and "was expected to" are prose, and start no pair.
+_WANTED = r"(?:(?<!the )(?<!was )(?<!were )(?<!is )(?:expected|wanted)(?! to )|期望|预期)"
+_FOUND = r"(?:got|(?<=but )was|(?<!not )found|received|actual(?:ly)?|returned|实际)"
+_NOUN = r"(?: (?:value|result|output|answer|rows?))?\s{0,20}(?:[:=：]\s{0,20})?"
+_BETWEEN = r"[,;，\s]{1,20}(?:but |and )?"
 _PAIRS = (
     re.compile(
         rf"(?<![a-z]){_WANTED}{_NOUN}(?P<wanted>\S.*?){_BETWEEN}{_FOUND}(?![a-z]){_NOUN}", re.I | re.S
@@ -20,7 +21,7 @@ _PAIRS = (
 )
 _GIVEN_AWAY = re.compile(
     r"\b(?:(?:the )?(?:correct|right|expected) (?:answer|result|output|value)(?: (?:is|was)|\s?[:=])"
-    r"|(?:the )?answer (?:should|must) (?:be|have been)|expected(?=:? [\d\[{('\"$-])):? ",
+    r"|(?:the )?answer (?:should|must) (?:be|have been)|expected(?=:? (?:[\[{('\"]|[$-]?\d\S{0,30}(?: \S{1,30})?$))):? ",
     re.I,
 )
 _VALUE_END = re.compile(r"(?<=[.!?。])\s+(?=[^\W\d])|\n|$")

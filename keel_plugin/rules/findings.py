@@ -156,7 +156,9 @@ def _candidates(failed: list[Check], steps: Sequence[Step], private: Identifiers
         if usable_advice(check) or not check.detail.strip():
             continue
         comparison = read_comparison(check.detail)
-        yield about(check, "detail", cleaned(comparison.prose if comparison else check.detail))
+        # "The total" of "The total: expected 3, got 4" is a label, and no finding.
+        if comparison is None or len(content_words(comparison.prose) - _SAYS_NOTHING) > 1:
+            yield about(check, "detail", cleaned(comparison.prose if comparison else check.detail))
         if comparison and comparison.difference:
             differences.append(about(check, "difference", cleaned(comparison.difference)))
     yield from differences

@@ -25,6 +25,7 @@ _PERSON = (
 )
 _INTRODUCED = re.compile(
     rf"(?:\b(?:Mr|Mrs|Ms|Dr)\.?|(?i:\b(?:{_PERSON}|my name is|named|I am|I['’]m))) "
+    r"(?!(?:Name|Agent|Id|Type|Table|Service|Support|Email|Address|Number|Data|Input|Status|Account|Profile)s?\b)"
     rf"({_CAPITALISED}(?: {_CAPITALISED}){{0,2}})\b"
 )
 _STANDARD = re.compile(

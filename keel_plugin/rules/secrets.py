@@ -27,20 +27,26 @@ _BY_CONTEXT = re.compile(
     r"(://[^\s:/@]{0,100}:)[^\s/]{1,200}(?=@)"
     r"|(\b(?:bearer|authorization:? basic) )(?=[\w.~+/=-]{0,80}[\d=_])[\w.~+/=-]{12,}"
     rf"|({_NAME}\\?[\"']?\s{{0,3}}[:=]\s{{0,3}}\\?[\"'])[^\"'\n\\]{{4,500}}"
+    rf"|((?:api|access|secret)[_ -]?key: ?)[\w.+/=-]{{12,}}"
     rf"|({_NAME}=)[^\s\"'&,;\\]{{4,}}"
     rf"|((?:{_NAME}|token)\\?[\"']?(?:\s{{0,3}}[:=]\s{{0,3}}| is )\\?[\"']?)"
     rf"(?=[^\s\"',;]{{0,80}}\d)[^\s\"'&,;\\]{{8,}}",
     re.IGNORECASE,
 )
-_CONTEXT_SIGNS = ("://", "bearer", "basic", "key", "secret", "pass", "pwd", "token")
+_CONTEXT_SIGNS = ("://", "bearer", "basic", "key", "secret", "passw", "passp", "pwd", "token")
+_STRETCH = re.compile(r"[^\n]{1,2000}[^\n,]*")
 
 
 def mask_secrets(text: str) -> str:
-    text = _BY_SHAPE.sub(MASK, text)
-    lower = text.lower()
+    return _STRETCH.sub(_masked_by_context, _BY_SHAPE.sub(MASK, text))
+
+
+def _masked_by_context(stretch: re.Match[str]) -> str:
+    """That pattern is slow, and most of a long text has no sign of what it looks for."""
+    lower = stretch[0].lower()
     if not any(sign in lower for sign in _CONTEXT_SIGNS):
-        return text
-    return _BY_CONTEXT.sub(lambda match: match[match.lastindex or 0] + MASK, text)
+        return stretch[0]
+    return _BY_CONTEXT.sub(lambda match: match[match.lastindex or 0] + MASK, stretch[0])
 
 
 def mask_document(value: object) -> Any:

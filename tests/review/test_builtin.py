@@ -67,6 +67,7 @@ def test_a_tool_that_works_on_another_task_confirms_its_lesson(keel):
         failed("The answer should be Paris"),
         failed("wrong answer"),
         failed("failed 3"),
+        failed("Rows: expected 3, got 4"),
         failed("The request timed out after 30 s"),
         failed("429 Too Many Requests"),
         failed("Rate limit exceeded", advice="Slow down."),
@@ -79,9 +80,19 @@ def test_bare_comparisons_transient_faults_and_unresolved_checks_teach_nothing(k
     assert keel.items("all") == []
 
 
-def test_a_rule_about_time_outs_is_no_transient_fault(keel):
-    play(keel, failed("timeout must be set in the client's config"))
-    assert len(keel.items()) == 1
+@pytest.mark.parametrize(
+    "detail",
+    [
+        "timeout must be set in the client's config",
+        "The report was expected to have a summary but was missing one",
+        "Output was not valid JSON; expected a top-level object",
+        "The User Agent header is required",
+        "invalid email",
+    ],
+)
+def test_prose_that_only_looks_like_a_fault_a_comparison_or_a_name_is_learned_whole(keel, detail):
+    play(keel, failed(detail))
+    assert detail in keel.items()[0].text
 
 
 def test_a_comparison_yields_only_the_fields_that_differed_as_a_draft(keel):
