@@ -15,6 +15,8 @@ from langchain.chat_models import init_chat_model
 
 from keel_plugin import Keel, Policy
 
+PASSES = 2
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
@@ -33,19 +35,17 @@ def main() -> None:
         for line in lines:
             sentences = re.split(r"(?<=[.!?])\s+", json.loads(line)["text"].strip())
             keel.add_lesson(sentences[0].removeprefix("In this environment, ")[:200], sentences[-1][:280])
-        before = {item.id: item for item in keel.items()}
-        changes = keel.forget()
-        print(f"{len(lines)} reflections, {len(before)} lines before, {len(keel.items())} after. {changes}")
-        for item_id in changes.inserted:
-            explanation = keel.why(item_id)
-            print(f"\nAccepted: {explanation.item.text}")
-            for source in explanation.predecessors:
-                print(f"  {source}: {before[source].text}")
-        for rejection in changes.rejected:
-            print(f"\nRejected, because {rejection.reason}: {rejection.proposal}")
-        for event in changes.events:
-            if "conflicts" in event.reason:
-                print(f"\n{event.item_id}: {before[event.item_id].text}\n  {event.reason}")
+        print(f"{len(lines)} reflections make {len(keel.items())} different lines.")
+        for number in range(1, PASSES + 1):
+            changes = keel.forget()
+            print(f"\nPass {number}: {changes}, leaving {len(keel.items())} lines.")
+            for item_id in changes.inserted:
+                explanation = keel.why(item_id)
+                print(f"\nAccepted: {explanation.item.text}")
+                for source in explanation.predecessors:
+                    print(f"  {source}: {keel.why(source).item.text}")
+            for rejection in changes.rejected:
+                print(f"\nRejected, because {rejection.reason}: {rejection.proposal}")
 
 
 if __name__ == "__main__":

@@ -80,4 +80,4 @@ def _about_items(shelf: Shelf) -> Iterator[str]:
     if waiting := sum(entry.hold == "approval" for entry in drafts.values()):
         yield f"{waiting} of the drafts wait for approval. See `keel list --status draft`."
     for family in sorted(shelf.paused):
-        yield f"Advice measurably harmed the family {family}, so none is shown there. See `keel report` and `keel resume`."
+        yield f"Advice measurably harmed the family {family}, so it gets none. See `keel report` and `keel resume`."

@@ -61,9 +61,12 @@ def conflicting(state: ForgettingState, runtime: Runtime[Pass]) -> ForgettingSta
 
 
 def merged(state: ForgettingState, runtime: Runtime[Pass]) -> ForgettingState:
-    state = _rehearsed(state, runtime.context, lambda plan, _: merging.fold_equals(plan))
+    def rule(plan: Plan, _: Connection) -> None:
+        merging.merge(plan, mergers)
+        merging.fold_equals(plan)  # Last, because two groups can give one principle.
+
     mergers = nominations.mergers(runtime.context)
-    return _rehearsed(state, runtime.context, lambda plan, _: merging.merge(plan, mergers))
+    return _rehearsed(state, runtime.context, rule)
 
 
 def one_off(state: ForgettingState, runtime: Runtime[Pass]) -> ForgettingState:

@@ -21,7 +21,8 @@ _PAIRS = (
 )
 _GIVEN_AWAY = re.compile(
     r"\b(?:(?:the )?(?:correct|right|expected) (?:answer|result|output|value)(?: (?:is|was)|\s?[:=])"
-    r"|(?:the )?answer (?:should|must) (?:be|have been)|expected(?=:? (?:[\[{('\"]|[$-]?\d\S{0,30}(?: \S{1,30})?$))):? ",
+    r"|(?:the )?answer (?:should|must) (?:be|have been)"
+    r"|expected(?=:? (?:[\[{('\"]|[$-]?\d\S{0,30}(?: \S{1,30})?$))):? ",
     re.I,
 )
 _VALUE_END = re.compile(r"(?<=[.!?。])\s+(?=[^\W\d])|\n|$")

@@ -93,6 +93,8 @@ def objection(merger: Merger, prompt: str, similarities: Sequence[float], lost_t
         return reason
     if Identifiers().mask(entry.text) != entry.text:
         return "it holds an id, a code, a date, a name or an email"
+    if "lesson" in content_words(entry.text) - known:
+        return "it points at the lessons that it would replace"
     if len(content_words(do) - known) > len(content_words(do)) / 2:
         return "most of what it says is in none of its sources"
     if not all(_compatible(one, other) for one, other in combinations(sources, 2)):
@@ -141,6 +143,7 @@ def fold_equals(plan: Plan) -> None:
         if heir.id != entry.id and not entry.pinned:
             grown = replace(
                 heir,
+                triggers=_pooled((heir.triggers, entry.triggers)),
                 sources=_pooled((heir.sources, entry.sources)),
                 findings=_pooled((heir.findings, entry.findings)),
                 predecessors=(*heir.predecessors, entry.id),

@@ -53,6 +53,7 @@ def test_a_principle_inherits_evidence_and_takes_its_sources_findings(open_keel,
     [
         ({"sources": [1, 2]}, "at least 3"),
         ({"sources": [1, 2, 9]}, "not given"),
+        ({"do": "Open every closed cabinet first, as the lessons say."}, "points at"),
         ({"do": "Be careful."}, "empty talk"),
         ({"do": "Leave out what belongs to a single task."}, "echoes"),
         ({"do": "Never open every closed cabinet first."}, "opposite"),
