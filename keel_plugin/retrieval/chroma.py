@@ -18,6 +18,7 @@ log = logging.getLogger("keel_plugin.retrieval")
 
 SERVER_WAIT_SECONDS = 2
 RETRY_SECONDS = 30
+DELETIONS_PER_CLIENT = 24
 
 
 class Chroma(ForkAware):
@@ -31,7 +32,11 @@ class Chroma(ForkAware):
         if url is not None and not _is_url(url):
             raise InputError("`chroma_url` must look like http://HOST:PORT, as `chroma run` prints it.")
         self.url = url
+        self.restarts = 0
+        """Each restart voids every collection in this process."""
         self._usable = True
+        self._deletions = 0
+        self._open: set[str] = set()
         self._down_until = 0.0
         self._api: Any = None
         self._orphans: list[str] = []
@@ -68,6 +73,10 @@ class Chroma(ForkAware):
         while self._orphans:
             with suppress(IndexError):
                 self.delete(self._orphans.pop())
+        if self.url is None:
+            if self._deletions >= DELETIONS_PER_CLIENT:
+                self._restart()
+            self._open.add(name)
         # Keys are unit vectors, so their inner product is their cosine.
         settings = {"hnsw:space": "ip", "hnsw:search_ef": 48, "hnsw:num_threads": 1}
         return self.api().create_collection(name, metadata=settings, get_or_create=True).id
@@ -78,10 +87,10 @@ class Chroma(ForkAware):
     def delete(self, name: str) -> None:
         from chromadb.errors import NotFoundError
 
-        try:
+        self._open.discard(name)
+        with suppress(NotFoundError):
             self.api().delete_collection(name)
-        except NotFoundError:
-            return
+            self._deletions += 1
 
     def orphan(self, name: str) -> None:
         """Has a collection deleted later. The garbage collector calls this, where nothing may wait."""
@@ -91,6 +100,16 @@ class Chroma(ForkAware):
         if self.url and self._api is not None:
             api, self._api = self._api, None
             api._session.close()
+
+    def _restart(self) -> None:
+        """A deleted collection's memory, 2.5 MB at the least, is freed only with its client."""
+        self.restarts += 1
+        for name in list(self._open):
+            self.delete(name)
+        with self._lock:
+            api, self._api, self._deletions = self._api, None, 0
+        if api is not None:
+            api.stop()
 
     def after_fork_in_child(self) -> None:
         # Chroma's threads stay behind in the parent, and any call waits on them, the host's client or ours.

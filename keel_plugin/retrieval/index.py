@@ -30,6 +30,7 @@ class Index:
         self._opened: weakref.finalize[[str], Index] | None = None
         self._held: set[str] = set()
         self._deleted = 0
+        self._restarts = chroma.restarts
         self._mirrored: Rows | None = None
         self._filling: threading.Thread | None = None
 
@@ -70,6 +71,8 @@ class Index:
             return False
         if self._filling and self._filling.is_alive():
             return False
+        if self._restarts != self._chroma.restarts:
+            self._id, self._mirrored, self._deleted = None, None, 0
         if rows is self._mirrored:
             return True
         if self._deleted > _TOMBSTONES + len(rows):
@@ -86,9 +89,9 @@ class Index:
 
     def _fill(self, rows: Rows, in_background: bool = False) -> None:
         with self._guarded():
-            api = self._chroma.api()
             if self._id is None:
                 self._attach()
+            api = self._chroma.api()
             stale, missing = list(self._held - rows.keys()), [name for name in rows if name not in self._held]
             for start in range(0, max(len(stale), len(missing)), _BATCH):
                 if not self.allowed or (in_background and not threading.main_thread().is_alive()):
@@ -108,7 +111,7 @@ class Index:
             for name in self._chroma.names(family):
                 if not name.startswith(generation):
                     self._chroma.delete(name)
-        collection = self._chroma.open(self._name)
+        collection, self._restarts = self._chroma.open(self._name), self._chroma.restarts
         if self._chroma.url is None and self._opened is None:
             # A `Keel` that is never closed must not leave its collections behind.
             self._opened = weakref.finalize(self, self._chroma.orphan, self._name)
@@ -123,8 +126,10 @@ class Index:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
+        restarts = self._chroma.restarts
         try:
             yield
         except Exception as error:
             self._id = self._mirrored = None
-            self._chroma.failed(error)
+            if restarts == self._chroma.restarts:
+                self._chroma.failed(error)

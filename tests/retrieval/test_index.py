@@ -112,6 +112,7 @@ def test_a_large_memory_is_searched_exactly_while_chroma_fills(open_keel, exact_
 
 
 def test_a_collection_is_rebuilt_once_most_of_its_rows_are_deleted_ones(open_keel, exact_searches):
+    chroma.IN_PROCESS._restart()
     keel, ids = open_keel(policy=Policy(line_budget=60)), set()
     for turn in range(7):
         entries = put(keel, *(item(f"topic{turn} theme{n}", f"Lesson {turn} {n}") for n in range(60)))
@@ -129,6 +130,7 @@ def test_the_hosts_own_chroma_client_is_undisturbed(keel):
 
 
 def test_collections_are_freed_by_close_and_by_dropping_a_keel(keel, location):
+    chroma.IN_PROCESS._restart()
     lesson, before = keel.add_lesson("watering ferns", "Soak."), local_collections()
     dropped = Keel(location, embeddings=WordEmbeddings())
     shown(dropped, "watering ferns")
@@ -152,6 +154,21 @@ def test_many_namespaces_stay_apart_within_bounded_caches(keel, monkeypatch):
         assert [found.do for found in view.recall("watering ferns").items] == [f"Ask {view.namespace}."]
         assert len(local_collections() - before) <= 2
         assert len(keel._space.retriever._catalogues) <= 4
+
+
+def test_chroma_is_restarted_to_free_deleted_collections_and_live_ones_return(
+    keel, open_keel, monkeypatch, exact_searches, caplog
+):
+    monkeypatch.setattr(chroma, "DELETIONS_PER_CLIENT", 2)
+    lesson = keel.add_lesson("watering ferns", "Soak.")
+    shown(keel, "watering ferns")
+    first = chroma.IN_PROCESS.api()
+    for _ in range(3):
+        with open_keel() as passing:
+            assert shown(passing, "watering ferns") == [lesson.id]
+    assert chroma.IN_PROCESS.api() is not first
+    assert shown(keel, "watering ferns") == [lesson.id]
+    assert (exact_searches, caplog.text) == ([], "")
 
 
 def test_threads_each_see_their_own_changes_at_once(keel):
