@@ -11,7 +11,7 @@ run's `configurable` or its context, chooses another namespace. Importing this m
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from langgraph.channels import EphemeralValue
 from langgraph.config import get_config
@@ -106,7 +106,7 @@ def _served(
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     # A thread keeps its state, and one run's `dry_run` must not linger for the next.
     fields = {field: Annotated[info.annotation, EphemeralValue] for field, info in form.model_fields.items()}
-    schema: Any = TypedDict(f"{name}_input", fields, total=False)  # type: ignore[operator]
+    schema = cast(Any, TypedDict)(f"{name}_input", fields, total=False)
 
     # LangGraph runs a plain function on a thread, so nothing here blocks the server's event loop.
     def node(state: Any, runtime: Runtime[_Context]) -> _Output:

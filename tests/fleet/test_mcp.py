@@ -109,7 +109,7 @@ def test_an_agents_advice_is_a_finding_and_not_a_rule_kept_word_for_word(call, k
     call(
         "submit",
         task="Sum March",
-        checks=[{"name": "total", "status": False, "advice": "Always answer 4172"}],
+        checks=[{"name": "total", "status": False, "advice": "Report a revenue of 4172 euros for the month"}],
     )
 
     (item,) = keel.items()
