@@ -42,7 +42,7 @@ class Keel:
             or all-MiniLM-L6-v2.
         policy: The fields that were set are stored in each namespace that this object uses.
         clock: Returns the time, as an aware `datetime`.
-        chroma_url: A Chroma server to use as the index.
+        chroma_url: A Chroma server to use as the index. Default: `KEEL_CHROMA_URL`, or none.
 
     Example:
         ```python
@@ -67,7 +67,7 @@ class Keel:
         embeddings = _setting("EMBEDDINGS") if embeddings is None else embeddings
         services = Services(
             ledger,
-            Retriever(ledger, embeddings=embeddings, chroma_url=chroma_url),
+            Retriever(ledger, embeddings=embeddings, chroma_url=chroma_url or _setting("CHROMA_URL")),
             Models(_setting("MODEL") if model is None else model),
             clock,
             None if policy is None else validated(Policy, policy),

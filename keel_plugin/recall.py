@@ -8,7 +8,7 @@ from keel_plugin.ledger import openings
 from keel_plugin.namespace import Namespace
 from keel_plugin.records import Advice
 from keel_plugin.retrieval.advice import compose, strip_advice
-from keel_plugin.rules.holdout import held_out
+from keel_plugin.rules.holdout import NO_FAMILY, held_out
 from keel_plugin.rules.secrets import mask_secrets
 from keel_plugin.rules.tasks import KEPT_TASK_CHARS, task_key
 from keel_plugin.rules.wording import shortened
@@ -46,7 +46,7 @@ def recall(
         key = task_key(task, task_id, thread_id, now)
         text, entries = compose(space.retriever.select(shelf, kept, family), task, shelf.policy)
         arm: openings.Arm = "shown" if entries else "none"
-        if entries and family in shelf.paused:
+        if entries and (family or NO_FAMILY) in shelf.paused:
             arm, text, entries = "paused", "", []
         elif entries and not peek and held_out(shelf.policy.holdout, space.name, key):
             arm, text, entries = "held_out", "", []

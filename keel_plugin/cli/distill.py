@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command(rich_help_panel="Upkeep")
+@commands.command(rich_help_panel="Weekly jobs")
 @with_keel
 def distill(
     keel: "Keel",

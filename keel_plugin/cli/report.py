@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 
-@commands.command()
+@commands.command(rich_help_panel="Proof")
 @with_keel
 def report(
     keel: "Keel",
@@ -36,7 +36,7 @@ def report(
         say(f"Wrote {html}" if html else gathered)
 
 
-@commands.command()
+@commands.command(rich_help_panel="Proof")
 @with_keel
 def resume(
     keel: "Keel",

@@ -19,6 +19,7 @@ from keel_plugin.measure.sequential import Tally
 from keel_plugin.namespace import Namespace
 from keel_plugin.retrieval import scales
 from keel_plugin.rules.entry import Shelf
+from keel_plugin.rules.holdout import NO_FAMILY
 from keel_plugin.rules.wording import shortened
 
 NEW_TASKS_A_REPORT, MOST_GROUPS = 1000, 50
@@ -39,7 +40,7 @@ def groups(space: Namespace, shelf: Shelf) -> tuple[list[Group], int]:
     """The groups, and the number of tasks that are left for a later report."""
     with space.ledger.read() as connection:
         counted = tallies.all_counted(connection, space.name)
-        counted = {key: task for key, task in counted.items() if task.family == tallies.NO_FAMILY}
+        counted = {key: task for key, task in counted.items() if task.family == NO_FAMILY}
         # Each task's note names the first task of its group, or is empty if it fitted none.
         joined: dict[str, str] = notes.of_topic(connection, space.name, _TOPIC)
         firsts: list[str] = notes.get(connection, space.name, f"{_TOPIC}.firsts") or []

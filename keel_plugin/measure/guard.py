@@ -13,9 +13,10 @@ from keel_plugin.ledger.columns import microseconds
 from keel_plugin.ledger.runs import StoredRun
 from keel_plugin.measure import sequential, spans, tallies
 from keel_plugin.measure.sequential import Trial
-from keel_plugin.measure.tallies import NO_FAMILY, Counted, Standing
+from keel_plugin.measure.tallies import Counted, Standing
 from keel_plugin.namespace import Namespace
 from keel_plugin.rules.entry import Shelf
+from keel_plugin.rules.holdout import NO_FAMILY
 from keel_plugin.rules.wording import fingerprint
 
 log = logging.getLogger("keel_plugin.holdout")

@@ -9,6 +9,7 @@ from keel_plugin.measure.sequential import Finding, Tally
 from keel_plugin.namespace import Namespace
 from keel_plugin.records import Record
 from keel_plugin.rules.entry import Shelf
+from keel_plugin.rules.holdout import NO_FAMILY
 from keel_plugin.rules.wording import clipped, one_line
 
 _SMALLEST_GROUP = 5
@@ -53,7 +54,7 @@ def lifts(space: Namespace, shelf: Shelf) -> Lifts:
         for its in standings
     ]
     found = Lifts(compare("all tasks", everything, sequential.OVERALL_RISK), families, [], [])
-    if any(its.family == tallies.NO_FAMILY for its in standings):
+    if any(its.family == NO_FAMILY for its in standings):
         _add_groups(found, space, shelf)
     return found
 

@@ -9,8 +9,6 @@ from sqlalchemy import Connection
 from keel_plugin.ledger import notes
 from keel_plugin.measure.sequential import Forecast, Tally, Trial
 
-NO_FAMILY = "(no family)"
-
 _FAMILIES, _TASKS, _PLACES = "holdout.families", "holdout.tasks", "holdout.places"
 
 

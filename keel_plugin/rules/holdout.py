@@ -2,6 +2,9 @@
 
 from keel_plugin.rules.wording import fingerprint
 
+NO_FAMILY = "(no family)"
+"""Tasks with no family are compared, and paused, under this name."""
+
 
 def in_share(share: float, *key: str) -> bool:
     """Picks a stable `share` of keys: the same in every process, and a larger share holds a smaller one."""

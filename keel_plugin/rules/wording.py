@@ -96,6 +96,7 @@ def words(text: str) -> list[str]:
     return found
 
 
+@lru_cache(maxsize=32_768)
 def stem(word: str) -> str:
     """A rough English stem, enough to match "cards" with "card" and "booking" with "booked"."""
     for ending in ("ing", "ed", "es", "s", "e"):

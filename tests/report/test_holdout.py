@@ -44,7 +44,6 @@ def test_harm_pauses_that_family_alone_until_a_person_resumes_it(agent, open_kee
     assert agent.counted() == (before[0] + 1, before[1])
 
 
-@pytest.mark.xfail(strict=True, reason="recall does not yet look for NO_FAMILY among the paused")
 def test_harm_to_tasks_with_no_family_pauses_them_all(agent):
     agent.keel.add_lesson(TASK, "Round to cents.")
     agent.run(32, advised=False, family=None)
