@@ -108,7 +108,7 @@ def work(lane: Lane) -> None:
 
 def run(location: str, *, processes: int, runs: int, kills: int, budget: int = 40) -> Audit:
     spawner = multiprocessing.get_context("forkserver")
-    spawner.set_forkserver_preload(["benchmarks.fleet", "keel_plugin.graphs.review"])
+    spawner.set_forkserver_preload(["keel_plugin.memory", "keel_plugin.graphs.review", "tests.doubles"])
     audit, started, probe = Audit(budget=budget), time.monotonic(), spawner.RawValue("q", 0)
     dice, workers = random.Random(0), {}
     keel = Keel(location, embeddings=WordEmbeddings(), policy=Policy(line_budget=budget))
