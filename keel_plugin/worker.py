@@ -25,25 +25,25 @@ _POLL_SECONDS = 0.25
 _LEDGER_RETRIES = (0.5, 1, 2, 4, 8, 15, 30)
 
 
-def review_next(services: Services, namespaces: Collection[str] | None) -> Changes | float | None:
-    """Takes one step through the queue of these namespaces, or of all.
+def review_next(services: Services, namespaces: Collection[str]) -> Changes | float | None:
+    """Takes one step through the queue of these namespaces.
 
     Returns a review's changes, or the seconds to wait before the next step, or None if the queue is empty.
     """
     from keel_plugin.reviews import PATIENT_ATTEMPTS, carry_out
 
     with services.ledger.read() as connection:
-        waiting = queue.next_due(connection)
-        due = {name: at for name, at in waiting.items() if namespaces is None or name in namespaces}
+        names = queue.worth_asking(connection, namespaces)
+        due = queue.first_due(connection, names)
         orphans = queue.orphans(connection) if due else []
-    if not due:
+    if due is None:
         return None
-    if not orphans and (pause := (min(due.values()) - datetime.now(UTC)).total_seconds()) > 0:
+    if not orphans and (pause := (due - datetime.now(UTC)).total_seconds()) > 0:
         return min(pause, _POLL_SECONDS)
     with services.ledger.write() as connection:
         for orphan in orphans:
             queue.release(connection, orphan)
-        claim = queue.claim(connection, sorted(due, key=due.__getitem__)[:500])
+        claim = queue.claim(connection, names)
     if claim is None:
         return 0.02
     space = Namespace(services, claim.namespace)
@@ -124,7 +124,7 @@ class Worker(ForkAware):
 
     def _pending(self) -> bool:
         with self._services.ledger.read() as connection:
-            return any(name in self._used for name in queue.next_due(connection))
+            return queue.first_due(connection, queue.worth_asking(connection, self._used)) is not None
 
     def _start(self) -> None:
         if self._thread is None:

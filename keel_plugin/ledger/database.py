@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from keel_plugin.errors import LedgerError
 from keel_plugin.forks import ForkAware
 from keel_plugin.ledger import migrations, schema
-from keel_plugin.ledger.engines import LOCK_WAIT_SECONDS, Location
+from keel_plugin.ledger.engines import LOCK_WAIT_SECONDS, Location, driver
 
 _MIGRATION_LOCK = 0x6B65656C
 _FORK_WAIT_SECONDS = 10
@@ -170,9 +170,11 @@ class Ledger(ForkAware):
 
 
 def _begin(connection: Connection) -> None:
-    if connection.dialect.name == "sqlite":
+    if sqlite := driver(connection):
+        if not connection.in_transaction():
+            connection.begin()
         # A deferred transaction that reads first fails at once, without waiting, if another has written.
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        sqlite.execute("BEGIN IMMEDIATE")
 
 
 def _switch_to_wal(connection: Connection) -> None:

@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+from functools import cache
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -121,8 +122,22 @@ def _tune_sqlite(connection: sqlite3.Connection, _: object) -> None:
 
 def upsert(connection: Connection, table: Table, *columns: str) -> Any:
     """An INSERT that overwrites `columns` in a row that exists, or leaves it alone if none is named."""
+    return _upsert(connection.dialect.name, table, columns)
+
+
+def driver(connection: Connection) -> sqlite3.Connection | None:
+    """SQLite's own connection, for the statements that every task waits for.
+
+    SQLAlchemy's work on a statement takes longer than SQLite's.
+    """
+    found = connection.connection.driver_connection
+    return found if isinstance(found, sqlite3.Connection) else None
+
+
+@cache
+def _upsert(dialect: str, table: Table, columns: tuple[str, ...]) -> Any:
     statement: Any
-    if connection.dialect.name == "sqlite":
+    if dialect == "sqlite":
         statement = sqlite.insert(table)
     else:
         from sqlalchemy.dialects import postgresql

@@ -1,6 +1,5 @@
 """The one write that a recall makes: a new run, and what it was shown."""
 
-import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,6 +10,7 @@ from sqlalchemy import Connection
 from keel_plugin.ledger import schema, shelves
 from keel_plugin.ledger.columns import microseconds, storable
 from keel_plugin.ledger.database import Ledger
+from keel_plugin.ledger.engines import driver
 from keel_plugin.rules.entry import Shelf
 
 Arm = Literal["shown", "held_out", "paused", "none"]
@@ -52,9 +52,7 @@ def record(ledger: Ledger, shelf: Shelf, opening: Opening, item_ids: Sequence[st
 
 
 def _insert(connection: Connection, statement: str, rows: list[tuple[Any, ...]]) -> None:
-    # Every task waits for this, and SQLAlchemy's work on a statement takes longer than SQLite's.
-    driver = connection.connection.driver_connection
-    if isinstance(driver, sqlite3.Connection):
-        driver.executemany(statement, rows)
+    if sqlite := driver(connection):
+        sqlite.executemany(statement, rows)
     else:
         connection.exec_driver_sql(statement.replace("?", "%s"), rows)

@@ -20,6 +20,9 @@ LEASE = timedelta(seconds=30)
 
 _table = schema.queue
 _WAITING = _table.c.set_aside.is_(False)
+# The concatenation keeps SQLite on the index of dates. By the primary key it would sort the whole backlog.
+_AMONG = (_table.c.namespace + "").in_(bindparam("names", expanding=True))
+_MOST_NAMED = 500
 _MINE = (
     _table.c.namespace == bindparam("name"),
     _table.c.run_id == bindparam("run"),
@@ -70,8 +73,8 @@ def put(connection: Connection, namespace: str, run_id: str, owner: str | None =
 def claim(connection: Connection, namespaces: Collection[str]) -> Claim | None:
     """Takes the review that has been due longest. On PostgreSQL, workers pass over each other's rows."""
     now = datetime.now(UTC)
-    due = select(_table).where(_WAITING, _table.c.namespace.in_(namespaces), _table.c.due_at <= now)
-    row = connection.execute(due.order_by(_table.c.due_at).limit(1).with_for_update(skip_locked=True)).first()
+    due = select(_table).where(_WAITING, _AMONG, _table.c.due_at <= now).order_by(_table.c.due_at).limit(1)
+    row = connection.execute(due.with_for_update(skip_locked=True), {"names": list(namespaces)}).first()
     if row is None:
         return None
     taken = Claim(row.namespace, row.run_id, new_owner(), row.attempts)
@@ -108,10 +111,20 @@ def orphans(connection: Connection) -> list[Claim]:
     return [Claim(row.namespace, row.run_id, row.owner, row.attempts) for row in rows if has_died(row.owner)]
 
 
-def next_due(connection: Connection) -> dict[str, datetime]:
-    """For each namespace that has reviews to do, when the first can be claimed."""
-    rows = select(_table.c.namespace, func.min(_table.c.due_at)).where(_WAITING).group_by(_table.c.namespace)
-    return {row.namespace: row[1] for row in connection.execute(rows)}
+def worth_asking(connection: Connection, namespaces: Collection[str]) -> list[str]:
+    """As many of the namespaces as one query can name. Of more, those that have waited longest."""
+    if len(namespaces) <= _MOST_NAMED:
+        return list(namespaces)
+    rows = select(_table.c.namespace).where(_WAITING).group_by(_table.c.namespace)
+    waiting = connection.scalars(rows.order_by(func.min(_table.c.due_at)))
+    return [name for name in waiting if name in namespaces][:_MOST_NAMED]
+
+
+def first_due(connection: Connection, namespaces: Collection[str]) -> datetime | None:
+    """When the first of their reviews can be claimed, or None if they have none to do."""
+    rows = select(_table.c.due_at).where(_AMONG, _WAITING).order_by(_table.c.due_at).limit(1)
+    due_at: datetime | None = connection.scalar(rows, {"names": list(namespaces)})
+    return due_at
 
 
 def retry(connection: Connection, namespaces: Collection[str]) -> None:

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, bindparam, select
 
 from keel_plugin.ledger import evidence, history, schema
-from keel_plugin.ledger.engines import upsert
+from keel_plugin.ledger.engines import driver, upsert
 from keel_plugin.policy import Policy
 from keel_plugin.rules.entry import Entry, Shelf
 from keel_plugin.rules.plan import Plan
@@ -17,6 +17,7 @@ _ENTRY = TypeAdapter(Entry)
 _LIVE = ("draft", "provisional", "confirmed", "contradicted")
 _HEAD = select(_heads).where(_heads.c.namespace == bindparam("namespace"))
 _REVISION = select(_heads.c.epoch, _heads.c.revision).where(_heads.c.namespace == bindparam("namespace"))
+_RAW_REVISION = f"SELECT epoch, revision FROM {_heads.name} WHERE namespace = ?"
 
 
 def names(connection: Connection) -> list[str]:
@@ -25,7 +26,11 @@ def names(connection: Connection) -> list[str]:
 
 def load(connection: Connection, namespace: str, known: Shelf | None) -> Shelf:
     """The present shelf. Only the items that changed since `known` are read."""
-    found = connection.execute(_REVISION, {"namespace": namespace}).first()
+    found: Any
+    if sqlite := driver(connection):
+        found = sqlite.execute(_RAW_REVISION, (namespace,)).fetchone()
+    else:
+        found = connection.execute(_REVISION, {"namespace": namespace}).first()
     if found is None:
         return Shelf(namespace=namespace)
     if known is not None and (known.epoch, known.revision) == tuple(found):

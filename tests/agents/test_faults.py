@@ -61,6 +61,7 @@ def one_warning(caplog, cause):
 
 
 @pytest.mark.parametrize(("kind", "mode"), [("middleware", "sync"), ("graph", "async")])
+@pytest.mark.sqlite_only
 def test_a_corrupt_ledger_costs_one_warning(keel, location, caplog, kind, mode):
     Path(location).mkdir()
     Path(location, "ledger.sqlite").write_bytes(b"not a ledger" * 1000)
@@ -87,6 +88,7 @@ def test_a_read_only_ledger_costs_one_warning_and_its_runs_are_stored_once_it_is
 
 
 @pytest.mark.usefixtures("real_bounds")
+@pytest.mark.sqlite_only
 def test_a_locked_ledger_costs_one_warning_and_loses_no_run(keel, location, caplog):
     teach(keel)
     with locked(location):
@@ -97,6 +99,7 @@ def test_a_locked_ledger_costs_one_warning_and_loses_no_run(keel, location, capl
 
 
 @pytest.mark.usefixtures("real_bounds")
+@pytest.mark.sqlite_only
 def test_a_lock_that_outlasts_the_ledgers_own_wait_is_still_one_warning(keel, location, caplog, monkeypatch):
     monkeypatch.setattr(engines, "LOCK_WAIT_SECONDS", 0.5)
     monkeypatch.setattr(patience, "RECALL_SECONDS", 0.3)
@@ -109,6 +112,7 @@ def test_a_lock_that_outlasts_the_ledgers_own_wait_is_still_one_warning(keel, lo
 
 
 @pytest.mark.usefixtures("real_bounds")
+@pytest.mark.sqlite_only
 def test_close_stores_a_run_that_met_a_lock_on_its_way(open_keel, location, caplog):
     keel = open_keel()
     with ExitStack() as lock:

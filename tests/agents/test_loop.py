@@ -219,6 +219,7 @@ def test_a_wrong_argument_is_refused_at_once(keel, options):
         KeelMiddleware(keel, **options)
 
 
+@pytest.mark.sqlite_only
 def test_building_an_agent_opens_nothing(keel, location, kind):
     build(kind, keel, calling())
     assert not Path(location).exists()
@@ -285,6 +286,7 @@ def fetch() -> str:
 
 
 @pytest.mark.parametrize("plan", [("fetch",), ("fetch", "crash")])
+@pytest.mark.sqlite_only
 def test_a_tool_cannot_close_the_advice_block_or_leave_a_key_in_the_ledger(keel, location, plan):
     model = calling(*plan)
     agent = build("middleware", keel, model, tools=[fetch, crash], family="invoices")

@@ -1,5 +1,6 @@
 """Runs the examples in the README and the docs, each page from the top in an empty folder."""
 
+import logging
 import os
 import re
 import shlex
@@ -9,7 +10,7 @@ from pathlib import Path
 import pytest
 from langchain_core.tools import tool
 
-from keel_plugin import Keel
+from keel_plugin import Keel, server
 from tests.contract.reference import ROOT
 from tests.doubles import ScriptedModel
 
@@ -51,8 +52,9 @@ def lay_out_what_the_commands_name():
     [p for p in PAGES if re.search(r"^```(python|console|sh)", p.read_text(), re.M)],
     ids=lambda p: p.name,
 )
-def test_every_example_runs(page, tmp_path, monkeypatch, cli):
+def test_every_example_runs(page, tmp_path, monkeypatch, caplog, cli):
     monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.NOTSET, "keel_plugin")  # So that a level which an example sets is undone.
     monkeypatch.delenv("KEEL_LOCATION")
     blocks = [block for block in BLOCK.finditer(page.read_text()) if not block["needs"]]
     names = {"llm": ScriptedModel(script=lambda _: "Done."), "tools": [look_up], "__name__": "example"}
@@ -61,6 +63,8 @@ def test_every_example_runs(page, tmp_path, monkeypatch, cli):
             exec(compile(block["code"], str(page), "exec"), names)
     for keel in [value for value in names.values() if isinstance(value, Keel)]:
         keel.close()
+    while server._opened:
+        server._opened.popitem()[1].close()
 
     lay_out_what_the_commands_name()
     if page.name == "README.md":

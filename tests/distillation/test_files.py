@@ -95,6 +95,7 @@ def test_an_interrupted_write_leaves_the_target_whole(cli, monkeypatch):
     assert not list(Path().glob(".keel-*"))
 
 
+@pytest.mark.sqlite_only
 def test_the_journal_lies_by_the_ledger_and_gets_one_entry_for_the_same_records(keel, log, clock, location):
     for _ in range(2):
         keel.distill(log([*SHORT, "[daily] ❌ no input today — 2026-02-27"]))
