@@ -111,34 +111,8 @@ class LangMem:
         return len(self._store.search(("memories",), limit=1000))
 
 
-class LangMemPrompt:
-    """LangMem's prompt optimiser, in its one form that needs no tool calls. A failure rewrites the notes."""
-
-    def __init__(self, model: BaseChatModel) -> None:
-        from langmem import create_prompt_optimizer
-
-        self._optimiser = create_prompt_optimizer(model, kind="prompt_memory")
-        self._notes: dict[str, str] = {}
-
-    def recall(self, task: Task) -> list[str]:
-        return [self._notes[task.family]] if task.family in self._notes else []
-
-    def learn(self, task: Task, answer: str, checks: list[Check]) -> None:
-        if any(check.status == "fail" for check in checks):
-            self._notes[task.family] = self._optimiser.invoke(
-                {
-                    "trajectories": [(conversation(task, answer, checks)[:2], feedback(checks))],
-                    "prompt": self._notes.get(task.family, "Answer with one SQLite query."),
-                }
-            )
-
-    def size(self) -> int:
-        return len(self._notes)
-
-
 PEERS: dict[str, Callable[[BaseChatModel, Path], Peer]] = {
     "langmem": lambda model, _: LangMem(model),
-    "langmem_prompt": lambda model, _: LangMemPrompt(model),
     "mem0": lambda model, folder: Mem0(model, folder, infer=True),
     "mem0_verbatim": lambda model, folder: Mem0(model, folder, infer=False),
 }
