@@ -72,7 +72,7 @@ def agent_on(model: BaseChatModel) -> Agent:
 
 
 def reviewing_passes(every: int, agent: Agent, tasks: list[Task]) -> Agent:
-    """`Policy.pass_sample_rate` draws afresh for each run. Here all arms must review the same tasks."""
+    """`Policy.pass_sample_rate` picks other tasks on another day. Here every run must review the same ones."""
 
     def sampled(task: Task, keel: Keel | None) -> list[Check]:
         if keel:

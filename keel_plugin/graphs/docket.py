@@ -145,7 +145,7 @@ def _consults(connection: Connection, space: Namespace, shelf: Shelf, run: Run) 
     if not any(space.models.has(role) for role in _ROLES):
         return False
     if not any(check.status == "fail" for check in run.checks.values()):
-        sampled = in_share(policy.pass_sample_rate, "sample", run.id)
+        sampled = in_share(policy.pass_sample_rate, "sample", run.task_key)
         if run.outcome != "pass" or not sampled:
             return False
     if policy.max_reviews_per_day is None:

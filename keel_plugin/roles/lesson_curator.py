@@ -13,6 +13,7 @@ from keel_plugin.roles.role import Job, Outcome
 from keel_plugin.rules import objections
 from keel_plugin.rules.entry import Entry
 from keel_plugin.rules.gate import MAX_NEW_LESSONS
+from keel_plugin.rules.identifiers import numbers_in
 from keel_plugin.rules.run import Cause, Proposal
 from keel_plugin.rules.secrets import mask_secrets
 from keel_plugin.rules.wording import clipped, content_words, lesson_line, one_line, sentence, shortened
@@ -88,10 +89,12 @@ def _proposal(case: Case, analysis: Analysis, lesson: Lesson) -> Proposal:
     finding = next(iter(case.run.findings_of(check)), None)
     base = lesson_from(finding) if finding else Entry(origin="model", text="", trigger="", check=check)
     text = lesson_line(when, do, avoid)
+    # A number that the model wrote is part of its rule, so a new value is a new rule.
+    revealed = tuple(place for place, number in enumerate(base.numbers) if number in numbers_in(do))
     # What was observed is the surest part of a lesson, and a weak model tends to drop it.
     observed = content_words(base.wording)
-    if len(observed - content_words(text)) > len(observed) / 4:
-        longer = f"{text} Observed: {sentence(base.wording)}"
+    if finding and len(observed - content_words(text)) > len(observed) / 4:
+        longer = f"{text} Observed: {sentence(finding.masked(revealed)[1])}"
         text = longer if len(longer) <= MAX_LINE else text
     entry = replace(
         base,
@@ -101,6 +104,7 @@ def _proposal(case: Case, analysis: Analysis, lesson: Lesson) -> Proposal:
         do=do,
         avoid=avoid or None,
         lesson_type=lesson.type,
+        revealed=revealed,
     )
     offered = {item["id"] for item in view(case, analysis)["items"]}
     return Proposal(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from keel_plugin.records import Verdict
+from keel_plugin.records import MAX_LINE, Verdict
 from keel_plugin.rules import objections, rivals
 from keel_plugin.rules.entry import Entry
 from keel_plugin.rules.findings import Finding
@@ -11,6 +11,7 @@ from keel_plugin.rules.lifecycle import Life, Past
 from keel_plugin.rules.likeness import duplicates
 from keel_plugin.rules.plan import Plan
 from keel_plugin.rules.run import Judgement, Proposal, Run
+from keel_plugin.rules.wording import clipped
 
 MAX_NEW_LESSONS = 2
 MAX_CLAIMS_IN_A_SKILL = 8
@@ -148,12 +149,16 @@ class _Gate:
 
     def _reworded(self, entry: Entry, finding: Finding) -> Entry:
         """Shows the numbers that have now recurred on another task, and adds a fix that was missing."""
-        if entry.origin != "builtin" or entry.pinned or (entry.active and self.plan.policy.require_approval):
+        if entry.pinned or (entry.active and self.plan.policy.require_approval):
             return entry
-        if not self.life.is_new_task(entry):
+        if entry.origin not in ("builtin", "model") or not self.life.is_new_task(entry):
             return entry
         pairs = enumerate(zip(entry.numbers, finding.numbers, strict=False))
         steady = tuple(place for place, (before, now) in pairs if before == now)
+        if entry.origin == "model":
+            # The model's words stay. Only the finding that it quotes gains its numbers.
+            text = entry.text.replace(finding.masked(entry.revealed)[1], finding.masked(steady)[1])
+            return replace(entry, text=clipped(text, MAX_LINE), numbers=finding.numbers, revealed=steady)
         new = self.word(replace(finding, changed=finding.changed or entry.changed), steady)
         kept = {name: getattr(new, name) for name in _WORDED}
         return replace(entry, **kept)

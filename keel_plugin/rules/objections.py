@@ -95,6 +95,12 @@ def _to_particulars(text: str, said: str, run: Run) -> str | None:
         return "it holds an id, a code, a date, a name or an email, which ties it to one task or person"
     if closeness(said, run.task[:1000]) >= 0.85:
         return "it echoes the task"
+    for value in run.parameters:
+        # "economy" may be part of a rule. "Oslo", or 'chair' in quotes, is what this task asked about.
+        if re.search(
+            rf"\b{re.escape(value)}\b" if value.istitle() else rf"(['\"]){re.escape(value)}\1", text
+        ):
+            return f"it holds {value!r}, a value from this one task"
     # Small and round numbers are how rules are stated. Others are likely to be this task's answer.
     exact = {number for number in numbers_in(text) if not re.fullmatch(r"\d\d?|\d0+|\d\d?,000", number)}
     for check in [check for check in run.checks.values() if check.status == "fail"][:50]:

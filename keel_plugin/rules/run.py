@@ -1,5 +1,6 @@
 """A run made ready for review, and the proposals that reviewers make about it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -18,6 +19,7 @@ from keel_plugin.rules.wording import content_words, one_line, shortened
 
 EXCERPT_CHARS = 300
 
+_QUOTED = re.compile(r"""(['"])(\w[\w -]{2,40})\1(?!:)""")
 _CONFIDENCE = ("low", "medium", "high")
 
 
@@ -65,6 +67,16 @@ class Run:
             confidence=confidence,
             at=self.at,
         )
+
+    @cached_property
+    def parameters(self) -> tuple[str, ...]:
+        """The values that the agent copied from the task into its actions, and that no check speaks of."""
+        actions = " ".join(step.excerpt(2000) for step in self.steps[-200:] if step.actor != "user")
+        told = " ".join(
+            f"{c.detail[:2000]} {c.advice[:2000]}" for c in self.checks.values() if c.status == "fail"
+        )
+        quoted = dict.fromkeys(found[2] for found in _QUOTED.finditer(actions))
+        return tuple(value for value in quoted if value in self.task and value not in told)
 
     @cached_property
     def vocabulary(self) -> frozenset[str]:

@@ -50,6 +50,24 @@ def test_the_gate_rejects_a_bad_lesson_after_one_repair(modelled, reviewer, less
     assert len(reviewer.models["lesson_curator"].calls) == 2
 
 
+@pytest.mark.parametrize(
+    ("claim", "kept"),
+    [
+        ("Sum the orders of Oslo.", False),
+        ("Filter the orders on product = 'chair'.", False),
+        ("Filter the orders on status = 'paid'.", True),
+    ],
+)
+def test_a_claim_may_not_keep_a_value_that_its_task_asked_about(modelled, reviewer, claim, kept):
+    reviewer.finds("pass")
+    reviewer.claims(claim)
+    sql = "SELECT SUM(amount) FROM orders WHERE city = 'Oslo' AND product = 'chair' AND status = 'paid'"
+    changes = play(
+        modelled, passed(), task="Sum the chair revenue in Oslo", steps=call("query", "42", sql=sql)
+    )
+    assert bool(changes.inserted) is kept
+
+
 @pytest.mark.parametrize("evidence", [{"step": 0}, {"step": 99}, {"confidence": "low"}])
 def test_a_corrective_lesson_needs_a_direct_cause(modelled, reviewer, evidence):
     reviewer.finds("fail", **evidence)
@@ -191,7 +209,7 @@ def test_calls_and_tokens_are_counted_and_capped_by_the_day(open_keel, reviewer,
 def test_passing_runs_can_be_sampled_and_failures_are_not(open_keel, reviewer):
     keel = open_keel(model=reviewer.models, policy=Policy(pass_sample_rate=0.25))
     for number in range(40):
-        keel.review(Episode(id=f"run-{number}", task="Sum it", checks=[passed()]))
+        keel.review(Episode(task_id=f"task-{number}", task="Sum it", checks=[passed()]))
     sampled = reviewer.calls
     play(keel, failed())
     assert 3 <= sampled <= 18 and reviewer.calls > sampled
