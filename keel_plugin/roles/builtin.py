@@ -17,15 +17,17 @@ def analyse(case: Case) -> Analysis:
 
 
 def lessons(case: Case) -> list[Proposal]:
-    """A lesson for each of the best findings that no lesson warns of yet."""
+    """A lesson for each of the best findings, new ones first.
+
+    Known ones are proposed too. The gate folds them, unless another worker has retired their lesson since.
+    """
     proposals: list[Proposal] = []
-    for finding in case.run.findings:
+    for finding in sorted(case.run.findings, key=lambda finding: finding.key in case.known):
         if len(proposals) == MAX_NEW_LESSONS:
             break
-        if finding.key not in case.known:
-            proposal = Proposal(entry=lesson_from(finding), cause=_cause(finding), finding=finding)
-            if to_proposal(proposal, case.run, case.policy) is None:
-                proposals.append(proposal)
+        proposal = Proposal(entry=lesson_from(finding), cause=_cause(finding), finding=finding)
+        if to_proposal(proposal, case.run, case.policy) is None:
+            proposals.append(proposal)
     return proposals
 
 

@@ -70,6 +70,7 @@ def test_a_corrupt_ledger_costs_one_warning(keel, location, caplog, kind, mode):
     one_warning(caplog, "damaged")
 
 
+@pytest.mark.sqlite_only
 def test_a_read_only_ledger_costs_one_warning_and_its_runs_are_stored_once_it_is_mended(keel, caplog):
     def forbid(connection, _):
         connection.execute("PRAGMA query_only=ON")  # File modes do not bind root.

@@ -140,6 +140,7 @@ def test_with_approval_required_a_rule_is_a_draft_and_is_made_once(open_keel, lo
     assert [item.status for item in keel.items("all")] == ["draft"]
 
 
+@pytest.mark.sqlite_only
 def test_secrets_and_ids_in_a_log_never_reach_the_ledger(keel, log, tmp_path):
     keel.distill(log(thrice("[api] ❌ key sk-live-abcdefgh12345678 refused for ann@example.com")))
     assert len(keel.items()) == 1
@@ -196,6 +197,7 @@ def test_the_airlines_payment_errors_become_one_rule_from_different_tasks(keel, 
     assert keel.distill(days=90).rules == 0
 
 
+@pytest.mark.sqlite_only
 def test_the_weekly_job_reads_the_logs_given_before_from_any_folder(keel, tmp_path, monkeypatch):
     assert run_scheduled(keel._space) is None
     monkeypatch.chdir(tmp_path)

@@ -150,6 +150,12 @@ def test_the_curator_can_update_or_replace_a_lesson_that_it_was_shown(modelled, 
     assert (status_of(modelled, "L-1"), [item.id for item in modelled.items()]) == ("replaced", ["L-2"])
 
 
+def test_a_finding_is_learned_anew_if_its_lesson_is_retired_during_the_review(modelled, reviewer):
+    play(modelled, failed(advice=REFUNDS))
+    reviewer.analyzer = lambda _: modelled.retire("L-1") and {"evidence": [], "verdicts": []}
+    assert play(modelled, failed(advice=REFUNDS)).inserted == ["L-2"]
+
+
 def test_the_curator_cannot_replace_a_persons_lesson(modelled, reviewer):
     modelled.add_lesson("summing revenue", "use the ledger view", family="sales")
     reviewer.finds("fail")
