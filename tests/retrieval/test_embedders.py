@@ -147,6 +147,7 @@ def test_the_onnx_model_gives_the_vectors_that_sentence_transformers_does():
     assert (ours * theirs).sum(axis=1).min() > 0.9999
 
 
+@pytest.mark.sqlite_only
 def test_a_write_moves_a_mostly_non_latin_namespace_to_the_multilingual_model(open_keel, caplog):
     keel = open_keel(embeddings=None)
     keel.add_lesson("resetting a password", "Check who asks.")
