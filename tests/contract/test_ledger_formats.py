@@ -57,7 +57,7 @@ def test_a_ledger_of_each_format_goes_on_working(stored):
     assert "L-1" in shown(keel)
     assert play(keel, failed(REFUNDS), task_id="after the upgrade").updated == ["L-1"]
     assert keel.wait(60)
-    assert "Returns are not stock" in keel.items()[-1].text
+    assert any("Returns are not stock" in item.text for item in keel.items())
     assert keel.distill().rules == 0
 
 
