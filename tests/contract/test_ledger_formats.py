@@ -58,7 +58,7 @@ def test_a_ledger_of_each_format_goes_on_working(stored):
     assert play(keel, failed(REFUNDS), task_id="after the upgrade").updated == ["L-1"]
     assert keel.wait(60)
     assert any("Returns are not stock" in item.text for item in keel.items())
-    assert keel.distill().rules == 0
+    assert [rule.tag for rule in keel.distill().items] == ["export"]  # Not the stored rule again.
 
 
 def test_the_migrations_give_the_schema(keel):
