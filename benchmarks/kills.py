@@ -55,7 +55,8 @@ def kill_repeatedly(location: str, kills: int, embeddings: Embeddings | None = N
                     os._exit(1)
             os.close(writing)
             with open(reading) as acknowledgements:
-                submitted.append(acknowledgements.readline().strip())
+                # A child's first review is spent on starting up, so the kill falls after it.
+                submitted += [acknowledgements.readline().strip() for _ in range(2)]
                 time.sleep(chance.uniform(0, 4 * one_review))
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)

@@ -9,6 +9,7 @@ from keel_plugin.ledger import schema
 from keel_plugin.records import ACTIVE, Showing, Verdict
 
 _table, _items = schema.showings, schema.items
+_LOOKED_AT = 25
 # Every review runs these, and building a statement costs more than running it.
 _OF_RUNS = (_table.c.namespace == bindparam("name"), _table.c.run_id.in_(bindparam("runs", expanding=True)))
 _SHOWN = (
@@ -55,15 +56,20 @@ def tasks_of(connection: Connection, namespace: str, item_id: str, most: int) ->
 
 
 def last_used(connection: Connection, namespace: str, *, retired: bool = False) -> dict[str, datetime]:
-    """When each item was last shown and not judged ignored. It costs one look-up an item."""
-    latest = (
-        select(_table.c.at)
+    """When each item was last shown and not judged ignored, among its latest showings.
+
+    An item that was ignored on all of those may have a long history of the same, which must not be read.
+    """
+    recent = (
+        select(_table.c.at, _table.c.verdict)
         .where(_table.c.namespace == _items.c.namespace, _table.c.item_id == _items.c.id)
-        .where(or_(_table.c.verdict.is_(None), _table.c.verdict != "ignored"))
         .order_by(_table.c.at.desc())
-        .limit(1)
-        .scalar_subquery()
+        .limit(_LOOKED_AT)
+        .correlate(_items)
+        .subquery()
     )
+    used = or_(recent.c.verdict.is_(None), recent.c.verdict != "ignored")
+    latest = select(func.max(recent.c.at)).where(used).scalar_subquery()
     rows = select(_items.c.id, latest).where(_items.c.namespace == namespace)
     if not retired:
         rows = rows.where(_items.c.status.in_((*ACTIVE, "draft")))
