@@ -10,6 +10,7 @@ NUMBER = "[n]"
 
 _TOKEN = re.compile(r"[A-Za-z0-9À-ɏЀ-ӿ]+(?:[_-][A-Za-z0-9À-ɏЀ-ӿ]+)*")
 _BY_PATTERN = (
+    (re.compile(r"""((?:first|last|full|given|family)_?name['"]: ?['"])[^'"]{1,80}""", re.I), r"\1[name]"),
     (re.compile(r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+", re.ASCII), "[email]"),
     (
         re.compile(r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[+-]\d\d:?\d\d)?)?", re.ASCII),

@@ -249,7 +249,7 @@ def test_the_airline_runs_leave_useful_lessons_and_nothing_private(open_keel, sh
     for line in (shared_data / "episodes" / "airline.jsonl").read_text().splitlines():
         keel.review(json.loads(line))
         private |= set(re.findall(r'(?:_name|_id|email)\\": \\"([^\\]{3,})\\"', line))
-    lessons = " ".join(f"{item.text} {item.trigger}" for item in keel.items("all"))
+    lessons = " ".join(item.model_dump_json() for item in keel.items("all"))
     assert len(private) > 100 and not private & set(re.findall(r"[\w.@]*\w", lessons))
     assert sum(item.text.startswith("When calling") for item in keel.items()) >= 5
     assert "gift card" in keel.recall("I want to book a flight and pay with my gift cards").text
