@@ -5,6 +5,7 @@ import copy
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from keel_plugin.core.checks import Checks
@@ -13,8 +14,8 @@ from keel_plugin.core.records import Advice, Changes, Explanation, Item
 from keel_plugin.core.validation import validated
 from keel_plugin.graphs.context import Namespace
 from keel_plugin.roles.llm import Given
-from keel_plugin.rules import overrides
-from keel_plugin.services import items
+from keel_plugin.rules import edits, overrides
+from keel_plugin.services import decisions, items
 from keel_plugin.services.background.worker import Worker
 from keel_plugin.services.opening import open_namespace
 from keel_plugin.services.recall import recall
@@ -165,7 +166,7 @@ class Keel:
         entry = overrides.written(
             when, do, avoid=avoid, source_task=source_task, family=family, pinned=pinned, standing=standing
         )
-        return items.add(self._space, entry, replaces)
+        return decisions.add(self._space, entry, replaces).items[0]
 
     def forget(self, *, dry_run: bool = False, as_of: datetime | date | None = None) -> Changes:
         """Retires what no longer earns its place. `as_of` previews another date, and needs `dry_run`."""
@@ -183,31 +184,41 @@ class Keel:
 
     def items(self, status: str = "active") -> list[Item]:
         """The items that are "active", "all" of them, or those of one status. Oldest first."""
-        return items.items(self._space, status)
+        return items.items(self._space, items.Filter(status))
 
     def why(self, id: str) -> Explanation:
         """An item's evidence, its showings and each change of its status, with reasons."""
         return items.why(self._space, id)
 
     def retire(self, id: str) -> Item:
-        """Stops showing an item. It stays in the ledger."""
-        return items.override(self._space, id, overrides.retire)
+        """Stops showing an item. It stays in the ledger. If it is learned again, it waits as a draft."""
+        return self._decide(id, overrides.retire)
+
+    def reject(self, id: str) -> Item:
+        """Retires an item, and keeps its line and its cause out until a person restores it."""
+        return self._decide(id, overrides.reject)
+
+    def edit(
+        self, id: str, *, when: str | None = None, do: str | None = None, avoid: str | None = None
+    ) -> Item:
+        """Rewords an item, as a new active one that keeps its evidence and answers for the same cause."""
+        return self._decide(id, partial(edits.edit, when=when, do=do, avoid=avoid))
 
     def restore(self, id: str) -> Item:
         """Brings a retired item back, as a provisional one with a new id."""
-        return items.override(self._space, id, overrides.restore)
+        return self._decide(id, overrides.restore)
 
     def pin(self, id: str) -> Item:
         """Keeps an active item, whatever forgetting and the budget say."""
-        return items.override(self._space, id, overrides.pin)
+        return self._decide(id, overrides.pin)
 
     def unpin(self, id: str) -> Item:
         """Lets an item be forgotten again."""
-        return items.override(self._space, id, overrides.unpin)
+        return self._decide(id, overrides.unpin)
 
     def approve(self, id: str) -> Item:
         """Makes a draft provisional, so that it is shown."""
-        return items.override(self._space, id, overrides.approve)
+        return self._decide(id, overrides.approve)
 
     def purge(self, *, item: str | None = None, run: str | None = None, everything: bool = False) -> None:
         """Erases an item, a run or the whole namespace from the ledger's files and the index, for good."""
@@ -261,6 +272,9 @@ class Keel:
             self._worker.stop()
             self._retriever.close()
             self._space.ledger.close()
+
+    def _decide(self, id: str, rule: decisions.Rule) -> Item:
+        return decisions.decide(self._space, [id], rule).items[0]
 
     def __enter__(self) -> Self:
         return self

@@ -1,5 +1,7 @@
 """Commands that look at items, and a person's overrides."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +18,9 @@ commands = typer.Typer()
 
 _PANEL = "Items"
 Id = Annotated[str, typer.Argument(metavar="ID", help="An item's id, such as L-12.")]
+Ids = Annotated[
+    list[str], typer.Argument(metavar="ID...", help="Items' ids. If one is refused, none changes.")
+]
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -52,26 +57,39 @@ def add(
         replaces=replaces,
         standing=standing,
     )
-    _show(item, as_json)
+    _show([item], as_json)
 
 
 @commands.command("list", rich_help_panel=_PANEL)
 @with_keel
 def list_items(
     keel: "Keel",
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[WORDS]...", help="Only the items that hold all of these.")
+    ] = None,
     status: Annotated[
         str, typer.Option(help="active, all, draft, provisional, confirmed, contradicted or retired.")
     ] = "active",
+    family: Annotated[str | None, typer.Option(help="Only this family's.")] = None,
+    kind: Annotated[str | None, typer.Option(help="lesson, claim or rule.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the items in memory."""
-    items = keel.items(status.strip().lower())
+    from keel_plugin.services import items
+
+    wanted = items.Filter(
+        status.strip().lower(), family, kind and kind.strip().lower(), " ".join(words or ())
+    )
+    found = items.items(space_of(keel), wanted)
     if as_json:
-        say_json(items)
-    elif items:
-        say_table(("ID", "Status", "Family", "Text"), ((i.id, _state(i), i.family, i.text) for i in items))
+        say_json(found)
+    elif found:
+        say_table(("ID", "Status", "Family", "Text"), ((i.id, _state(i), i.family, i.text) for i in found))
     else:
-        complain(f"The namespace {keel.namespace!r} has no {'' if status == 'all' else f'{status} '}items.")
+        which = (
+            f"{'' if status == 'all' else f'{status} '}items{' that match' * bool(words or family or kind)}"
+        )
+        complain(f"The namespace {keel.namespace!r} has no {which}.")
 
 
 @commands.command(rich_help_panel=_PANEL)
@@ -83,16 +101,42 @@ def why(keel: "Keel", item_id: Id, as_json: Json = False) -> None:
 
 @commands.command(rich_help_panel=_PANEL)
 @with_keel
-def retire(keel: "Keel", item_id: Id, as_json: Json = False) -> None:
-    """Stop showing an item. It stays in the ledger."""
-    _show(keel.retire(item_id), as_json)
+def edit(
+    keel: "Keel",
+    ids: Ids,
+    when: Annotated[str | None, typer.Option(help="When it applies.")] = None,
+    do: Annotated[str | None, typer.Option(help="What to do.")] = None,
+    avoid: Annotated[str | None, typer.Option(help="What not to do. An empty text removes it.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Reword an item. The new one keeps its evidence, and answers for the same cause."""
+    from keel_plugin.rules import edits
+    from keel_plugin.services.decisions import decide
+
+    if when is None and do is None and avoid is None:
+        raise InputError('Say what changes: keel edit L-12 --do "leave out refunds".')
+    _show(decide(space_of(keel), ids, partial(edits.edit, when=when, do=do, avoid=avoid)).items, as_json)
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def retire(keel: "Keel", ids: Ids, as_json: Json = False) -> None:
+    """Stop showing an item. If it is learned again, it waits as a draft."""
+    _override(keel, ids, "retire", as_json)
+
+
+@commands.command(rich_help_panel=_PANEL)
+@with_keel
+def reject(keel: "Keel", ids: Ids, as_json: Json = False) -> None:
+    """Retire an item, and keep its line and its cause out until you restore it."""
+    _override(keel, ids, "reject", as_json)
 
 
 @commands.command(rich_help_panel=_PANEL)
 @with_keel
 def restore(
     keel: "Keel",
-    item_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A retired item's id.")] = None,
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Retired items' ids.")] = None,
     since: Annotated[
         str | None,
         typer.Option(metavar="DATE", help="Restore all that was retired as unused from this date on."),
@@ -100,11 +144,11 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Bring a retired item back, under a new id."""
-    if item_id is not None and since is None:
-        _show(keel.restore(item_id), as_json)
-    elif since is not None and item_id is None:
+    if ids and since is None:
+        _override(keel, ids, "restore", as_json)
+    elif since is not None and not ids:
         from keel_plugin.formats.dates import parse_moment
-        from keel_plugin.services.items import restore_unused
+        from keel_plugin.services.decisions import restore_unused
 
         items = restore_unused(space_of(keel), parse_moment(since))
         if as_json:
@@ -117,27 +161,40 @@ def restore(
 
 @commands.command(rich_help_panel=_PANEL)
 @with_keel
-def pin(keel: "Keel", item_id: Id, as_json: Json = False) -> None:
+def pin(keel: "Keel", ids: Ids, as_json: Json = False) -> None:
     """Keep an item, whatever forgetting and the budget say."""
-    _show(keel.pin(item_id), as_json)
+    _override(keel, ids, "pin", as_json)
 
 
 @commands.command(rich_help_panel=_PANEL)
 @with_keel
-def unpin(keel: "Keel", item_id: Id, as_json: Json = False) -> None:
+def unpin(keel: "Keel", ids: Ids, as_json: Json = False) -> None:
     """Let an item be forgotten again."""
-    _show(keel.unpin(item_id), as_json)
+    _override(keel, ids, "unpin", as_json)
 
 
 @commands.command(rich_help_panel=_PANEL)
 @with_keel
-def approve(keel: "Keel", item_id: Id, as_json: Json = False) -> None:
+def approve(keel: "Keel", ids: Ids, as_json: Json = False) -> None:
     """Make a draft active."""
-    _show(keel.approve(item_id), as_json)
+    _override(keel, ids, "approve", as_json)
 
 
-def _show(item: "Item", as_json: bool) -> None:
-    say_json(item) if as_json else say(_line(item))
+def _override(keel: "Keel", ids: Sequence[str], rule: str, as_json: bool) -> None:
+    """The rule is given by name, so that `--help` need not import it."""
+    from keel_plugin.rules import overrides
+    from keel_plugin.services.decisions import decide
+
+    items = decide(space_of(keel), ids, getattr(overrides, rule)).items
+    _show(items, as_json)
+
+
+def _show(items: Sequence["Item"], as_json: bool) -> None:
+    """In JSON, one item is an object, and several are a list."""
+    if as_json:
+        say_json(items[0] if len(items) == 1 else items)
+    else:
+        say("\n".join(map(_line, items)))
 
 
 def _line(item: "Item") -> str:

@@ -13,6 +13,10 @@ class NotFoundError(KeelError, LookupError):
     """No such item, run or thread."""
 
 
+class ConflictError(KeelError):
+    """Someone else changed the item first."""
+
+
 class BudgetError(KeelError):
     """The line budget has no room for what a person asked."""
 

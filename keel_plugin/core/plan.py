@@ -1,9 +1,9 @@
 """The decisions of one transaction. Rules add to a plan, and the ledger applies it whole."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from keel_plugin.core.records import Changes, Event, Evidence, Operation, Reason, Rejection
 from keel_plugin.core.stored_item import Snapshot, StoredItem
@@ -28,13 +28,22 @@ class Decision:
     seen: Mapping[str, Any]
 
 
+class Barred(NamedTuple):
+    """A `Bar`, and the item that it was put on."""
+
+    bar: str
+    item_id: str
+
+
 class Plan:
     """A snapshot with pending changes.
 
     Attributes:
         seen: What the proposer of the next changes was given. It is stored with each decision.
         successions: Pairs of a new item and an old one whose evidence it inherits.
-        spared: What a person has just made active. The budget evicts it last.
+        spared: What a person has just made active. The budget evicts it last, and its bars are lifted.
+        undone: The items whose last change a person has taken back, as they were until then.
+        barred: Looks up the bar on any of some marks.
     """
 
     def __init__(self, snapshot: Snapshot, now: datetime, run_id: str | None = None) -> None:
@@ -49,6 +58,8 @@ class Plan:
         self.citations: list[Citation] = []
         self.successions: list[tuple[str, str]] = []
         self.spared: set[str] = set()
+        self.undone: list[StoredItem] = []
+        self.barred: Callable[[Collection[str]], Barred | None] = lambda _: None
         self.rejected: list[Rejection] = []
         self.seen: Mapping[str, Any] = {}
 

@@ -9,10 +9,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from keel_plugin.core.checks import Result
 from keel_plugin.core.policy import Confidence
 from keel_plugin.core.quoting import inert
+from keel_plugin.core.text import one_line
 
 Kind = Literal["lesson", "claim", "rule"]
 Status = Literal["draft", "provisional", "confirmed", "contradicted", "retired"]
-Reason = Literal["contradicted", "unused", "ignored", "merged", "replaced", "one_off", "budget", "manual"]
+Reason = Literal[
+    "contradicted", "unused", "ignored", "merged", "replaced", "one_off", "budget", "manual", "rejected"
+]
 LessonType = Literal["diagnostic", "corrective"]
 Section = Literal["applicability", "procedure", "verification", "limitations", "examples"]
 Verdict = Literal["supported", "contradicted", "ignored", "not_evaluable"]
@@ -50,6 +53,11 @@ class Example(Record):
     task: str
     answer: str
     tool: str = ""
+
+    @property
+    def line(self) -> str:
+        answer = one_line(self.answer)
+        return f"Example task: {self.task} {f'Call: {self.tool}({answer})' if self.tool else f'Answer: {answer}'}"
 
 
 class Item(Record):

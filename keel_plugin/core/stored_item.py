@@ -22,7 +22,10 @@ from keel_plugin.core.text import fingerprint, normalised
 from keel_plugin.core.validation import family_key
 
 Origin = Literal["person", "builtin", "model", "distilled", "merged"]
-Hold = Literal["approval", "conflict", "doubt", "evidence", "person"]
+Hold = Literal["approval", "conflict", "doubt", "evidence", "flaky", "person", "retired"]
+Bar = Literal["draft", "out"]
+
+APPROVAL_HOLDS: tuple[Hold, ...] = ("approval", "person", "retired")
 
 TASK_TEXT_CHARS = 600
 SOURCE_CHARS = 2000
@@ -103,7 +106,11 @@ class StoredItem:
     doubts: int = 0
     """Tasks since the rival appeared on which its own finding did not recur."""
     returns: int = 0
-    """How often its finding recurred after a rival appeared, which shows that the check has several causes."""
+    """How often its finding recurred after a lasting rival appeared, which shows that the check has several causes."""
+    other_causes: tuple[str, ...] = ()
+    """The latest such rivals, which no longer count against it."""
+    intermittent: int = 0
+    """How strongly its symptom looks like that of a flaky check."""
     confirmed_by: str | None = None
     """The run whose check confirmed it."""
 
@@ -112,7 +119,11 @@ class StoredItem:
 
     hold: Hold | None = None
     """Why a draft is waiting, if not simply for support. "evidence" is a fix, or a failure that lasts.
-    "person" is a person's approval of another's words, whatever the policy."""
+    "person" is a person's approval of another's words, whatever the policy, and "retired" of what they put out."""
+    bar: Bar | None = None
+    """Whether the same advice may come back only as a draft, or not at all."""
+    succeeded_by: str | None = None
+    """The item that a person's edit or restore made of it."""
     conflicts_with: tuple[str, ...] = ()
     predecessors: tuple[str, ...] = ()
     retired_reason: Reason | None = None
@@ -122,6 +133,16 @@ class StoredItem:
     @property
     def active(self) -> bool:
         return self.status in ACTIVE
+
+    @property
+    def answers_findings(self) -> bool:
+        """Whether reviews know it by its cause: a lesson, or a rule that has taken a lesson's place."""
+        return self.kind == "lesson" or (self.kind == "rule" and self.check is not None)
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether a person wrote it, or has decided for it."""
+        return self.pinned or self.vouched or self.origin == "person" or self.standing == "manual"
 
     @property
     def family_key(self) -> str | None:
@@ -147,6 +168,22 @@ class StoredItem:
             (fingerprint("model", key) for key in self.findings) if self.origin == "model" else self.findings
         )
         return (*findings, fingerprint(normalised(self.do or self.text)))
+
+    @property
+    def barred_marks(self) -> tuple[str, ...]:
+        """What its `bar` keeps out."""
+        return self.marks
+
+    @property
+    def possible_marks(self) -> tuple[str, ...]:
+        """All under which it may have been barred."""
+        return self.marks
+
+    @property
+    def version(self) -> str:
+        """Changes with all that a person decides on, and not with what reviews count."""
+        state = self.active or self.status, self.retired_reason, self.succeeded_by
+        return fingerprint(self.text, repr((*state, self.pinned, self.standing == "manual", self.vouched)))
 
     def as_item(self, last_used: datetime | None = None, evidence: tuple[Evidence, ...] = ()) -> Item:
         return Item(

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from cachetools import LRUCache
@@ -19,7 +19,7 @@ from keel_plugin.core.policy import Policy
 from keel_plugin.core.records import Changes
 from keel_plugin.core.stored_item import Snapshot
 from keel_plugin.core.validation import MAX_NAME, validated
-from keel_plugin.ledger import faults, items, showings
+from keel_plugin.ledger import bars, faults, items, showings
 from keel_plugin.ledger.database import Ledger
 from keel_plugin.roles.llm import Models
 from keel_plugin.rules import standing
@@ -191,13 +191,19 @@ class Namespace:
     def _change(self, run_id: str | None) -> Iterator[tuple[Plan, Connection]]:
         with self.ledger.write() as connection:
             items.lock(connection, self.name)
-            plan = Plan(self.resources.snapshot(connection, self.name), self.now(), run_id)
+            plan = self.plan(connection, run_id)
             yield plan, connection
             standing.fit_cap(plan)
             if over_budget(plan):
                 plan.seen = {}
                 fit_budget(plan, showings.last_used(connection, self.name))
             items.apply(connection, plan)
+
+    def plan(self, connection: Connection, run_id: str | None = None) -> Plan:
+        """An empty plan. Outside `change`, it is a preview."""
+        plan = Plan(self.resources.snapshot(connection, self.name), self.now(), run_id)
+        plan.barred = partial(bars.find, connection, self.name)
+        return plan
 
     def _index(self) -> None:
         # A failure here does not undo the commit: a recall embeds whatever has no stored vector.

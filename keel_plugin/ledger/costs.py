@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, select
 
-from keel_plugin.ledger import schema
+from keel_plugin.ledger import days, schema
 
 _table = schema.reviews
 _ADD = _table.insert()
@@ -28,6 +28,8 @@ def add(
         "output_tokens": output_tokens,
     }
     connection.execute(_ADD, {"namespace": namespace, **row})
+    if calls:
+        days.add(connection, namespace, at, calls=calls, tokens=input_tokens + output_tokens)
 
 
 def since(connection: Connection, namespace: str, start: datetime) -> dict[str, int]:

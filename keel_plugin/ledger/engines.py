@@ -150,15 +150,18 @@ def driver(connection: Connection) -> sqlite3.Connection | None:
     return found if isinstance(found, sqlite3.Connection) else None
 
 
+def insert_for(dialect: str, table: Table) -> Any:
+    """An INSERT that can take an ON CONFLICT clause."""
+    if dialect == "sqlite":
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)
+
+
 @cache
 def _upsert(dialect: str, table: Table, columns: tuple[str, ...]) -> Any:
-    statement: Any
-    if dialect == "sqlite":
-        statement = sqlite.insert(table)
-    else:
-        from sqlalchemy.dialects import postgresql
-
-        statement = postgresql.insert(table)
+    statement = insert_for(dialect, table)
     if not columns:
         return statement.on_conflict_do_nothing()
     return statement.on_conflict_do_update(

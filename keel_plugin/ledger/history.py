@@ -1,6 +1,7 @@
 """The append-only record of every insert, update and delete."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, func, select
@@ -31,6 +32,29 @@ def append(connection: Connection, namespace: str, decisions: Sequence[Decision]
 
 def of_item(connection: Connection, namespace: str, item_id: str) -> list[Event]:
     return _events(connection, _table.c.namespace == namespace, _table.c.item_id == item_id)
+
+
+def latest(connection: Connection, namespace: str, item_id: str, most: int) -> list[Event]:
+    """Newest first."""
+    rows = _EVENTS.where(_table.c.namespace == namespace, _table.c.item_id == item_id).order_by(None)
+    return [
+        Event(**row._asdict()) for row in connection.execute(rows.order_by(_table.c.seq.desc()).limit(most))
+    ]
+
+
+def first(connection: Connection, namespace: str, item_id: str) -> list[Event]:
+    """The item's first event, unless it was purged."""
+    rows = _EVENTS.where(_table.c.namespace == namespace, _table.c.item_id == item_id).limit(1)
+    return [Event(**row._asdict()) for row in connection.execute(rows)]
+
+
+def text_at(connection: Connection, namespace: str, item_id: str, at: datetime) -> str | None:
+    """How the item was worded by its last change up to that time."""
+    its = _table.c.namespace == namespace, _table.c.item_id == item_id, _table.c.at <= at
+    text: str | None = connection.scalar(
+        select(_table.c.text).where(*its).order_by(_table.c.seq.desc()).limit(1)
+    )
+    return text
 
 
 def between(connection: Connection, namespace: str, start: int, stop: int) -> list[Event]:

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -12,7 +12,7 @@ from keel_plugin.core.masking.stored_lines import remasked
 from keel_plugin.core.plan import Plan
 from keel_plugin.core.policy import Policy
 from keel_plugin.core.stored_item import Snapshot, StoredItem
-from keel_plugin.ledger import evidence, history, schema
+from keel_plugin.ledger import bars, days, evidence, history, schema
 from keel_plugin.ledger.engines import driver, upsert
 
 _heads, _items = schema.namespaces, schema.items
@@ -105,6 +105,10 @@ def apply(connection: Connection, plan: Plan) -> None:
         policy = plan.policy.model_dump(exclude_unset=True)
         revision = revise(connection, namespace, counters=plan.counters, policy=policy)
         store(connection, namespace, revision, list(plan.changed.values()))
+    if plan.decisions:
+        bars.apply(connection, plan)
+        if (lines := len(plan.active())) != len(plan.snapshot.active):
+            days.set_lines(connection, namespace, plan.now, lines)
     history.append(connection, namespace, plan.decisions)
     evidence.inherit(connection, namespace, plan.successions)
     evidence.append(connection, namespace, plan.citations)
@@ -142,6 +146,15 @@ def archive(connection: Connection, namespace: str) -> list[StoredItem]:
     """Every retired item."""
     rows = select(_items.c.entry).where(_items.c.namespace == namespace, _items.c.status == "retired")
     return _in_order(connection, rows)
+
+
+def latest_retired(connection: Connection, namespace: str) -> Iterator[StoredItem]:
+    """The archive, latest change first. It is read as it is asked for."""
+    rows = select(_items.c.entry, _items.c.status).where(_items.c.namespace == namespace)
+    rows = rows.order_by(_items.c.revision.desc(), _items.c.id.desc())
+    # The status is tested here, or SQLite would take its index and sort the whole archive.
+    with connection.execute(rows.execution_options(yield_per=100)) as found:
+        yield from (remasked(_ENTRY.validate_json(row.entry)) for row in found if row.status == "retired")
 
 
 def successors(connection: Connection, namespace: str, item_id: str) -> list[str]:

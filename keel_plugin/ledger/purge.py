@@ -129,6 +129,7 @@ def blank_checks(connection: Connection, namespace: str, checks: Mapping[str, Co
                 else check
                 for check in run.checks
             )
+            run.details.refused = []
             runs.save(connection, run)
             turns.update(run.details.turns)
     for table in (schema.transcripts, schema.observations):

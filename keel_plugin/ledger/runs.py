@@ -21,6 +21,12 @@ _SAVE = _runs.update().where(_runs.c.id == bindparam("run_id"), _runs.c.namespac
 _OF_RUN = (_parts.c.namespace == bindparam("name"), _parts.c.run_id == bindparam("run"))
 _PARTS = select(_parts.c.part).where(*_OF_RUN).order_by(_parts.c.seq)
 _CLEAR, _ADD_PART = _parts.delete().where(*_OF_RUN), _parts.insert()
+_LATEST_OUTCOMES = (
+    select(_runs.c.opened_at, _runs.c.outcome)
+    .where(_runs.c.namespace == bindparam("name"))
+    .order_by(_runs.c.opened_at.desc())
+    .limit(50)
+)
 _PREVIOUS = (
     select(_runs)
     .where(
@@ -44,6 +50,7 @@ class Details:
         reviewed: The version that was last reviewed.
         submitted: A digest of each set of checks that an episode brought, so that none counts twice.
         moved: The items that its reviews created or promoted.
+        refused: What the gate refused in its last review, each with the reason.
         turns: For a whole thread graded as one task, the runs of its turns.
         fixes: The items that it was given with a tool's error, each with the place of that result.
         reply: A digest of its last exchange, and `follows` that of the exchange before it.
@@ -56,6 +63,7 @@ class Details:
     reviewed: int = 0
     submitted: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
+    refused: list[list[str]] = field(default_factory=list)
     turns: list[str] = field(default_factory=list)
     fixes: dict[str, str] = field(default_factory=dict)
     reply: str = ""
@@ -188,6 +196,28 @@ def count_entered(connection: Connection, namespace: str, after: datetime, until
 
 def latest(connection: Connection, namespace: str, most: int) -> list[StoredRun]:
     rows = select(_runs).where(_runs.c.namespace == namespace).order_by(_runs.c.opened_at.desc()).limit(most)
+    return [_stored(row) for row in connection.execute(rows)]
+
+
+def latest_passes(connection: Connection, namespace: str, most: int) -> tuple[datetime, ...]:
+    """When the last passing runs began, among the latest fifty runs."""
+    rows = connection.execute(_LATEST_OUTCOMES, {"name": namespace}).all()
+    return tuple(row.opened_at for row in rows if row.outcome == "pass")[:most]
+
+
+def page(
+    connection: Connection, namespace: str, before: StoredRun | None, most: int, outcome: str = ""
+) -> list[StoredRun]:
+    """Newest first. The outcome "unresolved" takes in the runs that have not been reviewed."""
+    rows = select(_runs).where(_runs.c.namespace == namespace)
+    if before is not None:
+        rows = rows.where(
+            _runs.c.opened_at <= before.opened_at,
+            or_(_runs.c.opened_at < before.opened_at, _runs.c.id < before.id),
+        )
+    if outcome:
+        rows = rows.where(func.coalesce(_runs.c.outcome, "unresolved") == outcome)
+    rows = rows.order_by(_runs.c.opened_at.desc(), _runs.c.id.desc()).limit(most)
     return [_stored(row) for row in connection.execute(rows)]
 
 

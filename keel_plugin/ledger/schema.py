@@ -79,7 +79,7 @@ class Document(TypeDecorator[Any]):
         return None if value is None else json.loads(value)
 
 
-FORMAT = "0001"
+FORMAT = "0002"
 
 metadata = MetaData()
 
@@ -136,7 +136,7 @@ vectors = Table(
     _needed("vector", LargeBinary),
 )
 
-# The findings of contradicted items, so that their return is noticed without reading the archive.
+# The findings of contradicted and barred items, so that their return is noticed without reading the archive.
 refuted = Table("keel_refuted", metadata, _key("namespace"), _key("finding"), _key("item_id"))
 
 evidence = Table(
@@ -231,6 +231,16 @@ reviews = Table(
     _needed("input_tokens", BigInteger),
     _needed("output_tokens", BigInteger),
     Index("keel_reviews_in_order", "namespace", "at"),
+)
+
+# `day` is an ordinal in UTC. Runs count once they are reviewed, and `lines` is as the day ended.
+days = Table(
+    "keel_days",
+    metadata,
+    _key("namespace"),
+    Column("day", Integer, primary_key=True, autoincrement=False),
+    *(_needed(name, BigInteger) for name in ("passed", "failed", "ungraded", "calls", "tokens")),
+    Column("lines", Integer),
 )
 
 queue = Table(

@@ -45,10 +45,24 @@ def judge(
 def of_item(connection: Connection, namespace: str, item_id: str, most: int) -> tuple[list[Showing], int]:
     """The latest `most` showings, oldest first, and the number of all."""
     its = (_table.c.namespace == namespace, _table.c.item_id == item_id)
-    latest = select(_table.c.run_id, _table.c.at, _table.c.verdict).where(*its).order_by(_table.c.at.desc())
-    rows = connection.execute(latest.limit(most)).all()
     total = connection.execute(select(func.count()).where(*its)).scalar_one()
-    return [Showing(**row._asdict()) for row in reversed(rows)], total
+    return latest(connection, namespace, item_id, most)[::-1], total
+
+
+def latest(connection: Connection, namespace: str, item_id: str, most: int) -> list[Showing]:
+    """Newest first."""
+    rows = select(_table.c.run_id, _table.c.at, _table.c.verdict).order_by(_table.c.at.desc()).limit(most)
+    rows = rows.where(_table.c.namespace == namespace, _table.c.item_id == item_id)
+    return [Showing(**row._asdict()) for row in connection.execute(rows)]
+
+
+def by_run(connection: Connection, namespace: str, run_ids: Collection[str]) -> dict[str, list[str]]:
+    """The items that each run was shown."""
+    rows = select(_table.c.run_id, _table.c.item_id).where(*_OF_RUNS)
+    found: dict[str, list[str]] = {}
+    for run_id, item_id in connection.execute(rows, {"name": namespace, "runs": list(run_ids)}):
+        found.setdefault(run_id, []).append(item_id)
+    return found
 
 
 def tasks_of(connection: Connection, namespace: str, item_id: str, most: int) -> list[str]:
@@ -76,8 +90,8 @@ def last_used(connection: Connection, namespace: str, *, retired: bool = False) 
         .subquery()
     )
     used = or_(recent.c.verdict.is_(None), recent.c.verdict != "ignored")
-    latest = select(func.max(recent.c.at)).where(used).scalar_subquery()
-    rows = select(_items.c.id, latest).where(_items.c.namespace == namespace)
+    last = select(func.max(recent.c.at)).where(used).scalar_subquery()
+    rows = select(_items.c.id, last).where(_items.c.namespace == namespace)
     if not retired:
         rows = rows.where(_items.c.status.in_((*ACTIVE, "draft")))
     return {item_id: at for item_id, at in connection.execute(rows) if at is not None}

@@ -38,9 +38,9 @@ def report(space: Namespace) -> Report:
     compared = lifts(space, snapshot)
     notices = [*_notices(snapshot), *compared.notices]
     try:
-        departures = _departures(space, snapshot, now)
+        leaving = departures(space, snapshot, now)
     except EmbedderError as error:
-        departures = []
+        leaving = []
         notices.append(f"What will be forgotten next is not known. {error}")
     return Report(
         namespace=space.name,
@@ -53,8 +53,8 @@ def report(space: Namespace) -> Report:
         totals=total(periods, now.date(), len(snapshot.active)),
         timeline=periods,
         cost=_cost(spending),
-        forgotten_next=departures,
-        items=item_service.items(space, "all"),
+        forgotten_next=leaving,
+        items=item_service.items(space, item_service.Filter("all")),
         times_shown=times_shown,
         notices=notices,
     )
@@ -71,7 +71,7 @@ def _cost(spending: Sequence[Spending]) -> Cost:
     )
 
 
-def _departures(space: Namespace, snapshot: Snapshot, now: datetime) -> list[Departure]:
+def departures(space: Namespace, snapshot: Snapshot, now: datetime) -> list[Departure]:
     found: dict[str, Departure] = {}
     for days in _DAYS_AHEAD if snapshot.entries else ():
         then = now + timedelta(days=days)

@@ -49,7 +49,7 @@ def _cause(finding: Finding) -> Cause:
 
 def _judged(entry: StoredItem, run: Run) -> Judgement:
     # A draft was not shown, so a pass says nothing of it.
-    if entry.active and entry.check and (entry.kind == "lesson" or entry.example):
+    if entry.active and entry.check and (entry.answers_findings or entry.example):
         if run.result(entry.check) == "pass" and shows_use(entry, run.steps):
             step = step_behind(entry.check, run.steps)
             return Judgement(item_id=entry.id, verdict="supported", check=entry.check, step=step)

@@ -10,6 +10,7 @@ from keel_plugin.core.checks import CORRECTION
 from keel_plugin.core.masking.identifiers import without_masks
 from keel_plugin.core.stored_item import TASK_TEXT_CHARS, StoredItem
 from keel_plugin.core.text import closeness, overlap, shortened, terms
+from keel_plugin.rules.conflicts import instruction
 from keel_plugin.rules.findings import Finding
 from keel_plugin.rules.lifecycle import Lifecycle
 from keel_plugin.rules.occasions import kind_of
@@ -53,7 +54,7 @@ def weigh(lifecycle: Lifecycle, entry: StoredItem, by_finding: dict[str, StoredI
     if run.task_key in entry.misses:
         return entry
     for finding in run.findings_of(entry.check):
-        if _competes(finding, entry, run) and not _coexist(entry, by_finding.get(finding.key)):
+        if _competes(finding, entry, run) and not _coexist(entry, finding, by_finding.get(finding.key)):
             return _missed(lifecycle, entry, finding)
     rival = by_finding.get(entry.rival or "")
     if run.result(entry.check) == "pass" and rival is not None and rival.id in lifecycle.past.shown:
@@ -61,11 +62,18 @@ def weigh(lifecycle: Lifecycle, entry: StoredItem, by_finding: dict[str, StoredI
     return entry
 
 
+def is_other_check(check: str, entry: StoredItem, run: Run) -> bool:
+    """Whether a failure is of another check than the item's own, and does not say the opposite of it."""
+    if entry.check in (None, check):
+        return False
+    return not any(opposed(finding.wording, instruction(entry)) for finding in run.findings_of(check))
+
+
 def _can_go_stale(entry: StoredItem) -> bool:
     """A tool, a compiler or a user objects to many unrelated things, so another says nothing about this one."""
     from_a_check = entry.tool is None and entry.finding_kind != "diagnostic"
     from_a_check = from_a_check and not (entry.check or "").startswith(CORRECTION)
-    return entry.kind == "lesson" and bool(entry.findings) and from_a_check and not entry.pinned
+    return entry.answers_findings and bool(entry.findings) and from_a_check and not entry.pinned
 
 
 def _competes(finding: Finding, entry: StoredItem, run: Run) -> bool:
@@ -87,14 +95,20 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(word for word in terms(without_masks(text)) if not word.isdigit())
 
 
-def _coexist(entry: StoredItem, other: StoredItem | None) -> bool:
-    return other is not None and entry.returns > 0 and other.returns > 0
+def _coexist(entry: StoredItem, finding: Finding, other: StoredItem | None) -> bool:
+    if other is None:
+        return finding.key in entry.other_causes
+    return other.intermittent > 0 or (entry.returns > 0 and other.returns > 0)
 
 
 def _missed(lifecycle: Lifecycle, entry: StoredItem, finding: Finding) -> StoredItem:
     again = entry.rival == finding.key
+    # A one-off must not take the place of a rival that lasts.
+    stays = entry.rival is not None and lifecycle.lasts(entry.rival) and not lifecycle.lasts(finding.key)
     entry = lifecycle.plan.amend(
-        replace(entry, misses=(*entry.misses, lifecycle.run.task_key), rival=finding.key)
+        replace(
+            entry, misses=(*entry.misses, lifecycle.run.task_key), rival=entry.rival if stays else finding.key
+        )
     )
     if len(entry.misses) >= MISSES_TO_CONTRADICT:
         reason = f"Its check failed with other findings on {len(entry.misses)} different tasks in a row."

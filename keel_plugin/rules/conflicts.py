@@ -42,6 +42,8 @@ def are_variants(first: StoredItem, second: StoredItem) -> bool:
 
 def preferred(first: StoredItem, second: StoredItem, task: str) -> tuple[StoredItem, str] | None:
     """Which of two items to show in place of both, and why. `first` is the more similar to the task."""
+    if {first.kind, second.kind} == {"rule", "lesson"} and says_the_same(first, second):
+        return max((first, second), key=_usefulness), "has the same cause, or says the same"
     if _terms(first).isdisjoint(_terms(second)):
         return None
     pair, opposite = (first, second), contradict(first, second)
@@ -73,6 +75,18 @@ def preferred(first: StoredItem, second: StoredItem, task: str) -> tuple[StoredI
     if first.pinned != second.pinned and not are_conditional:
         return by_support
     return first, "says the opposite, and fits the task better"
+
+
+def says_the_same(first: StoredItem, second: StoredItem) -> bool:
+    """Whether two items have one cause, or give one instruction to one family."""
+    if not set(first.findings).isdisjoint(second.findings):
+        return True
+    one, other = (same_line_key(entry.do or entry.text) for entry in (first, second))
+    return one == other and first.suits(second.family)
+
+
+def _usefulness(entry: StoredItem) -> tuple[bool, ...]:
+    return entry.is_chosen, bool(entry.fix), entry.lesson_type != "diagnostic", entry.kind == "rule"
 
 
 def support_rank(entry: StoredItem) -> tuple[bool, bool, int]:

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 
+from keel_plugin.core.plan import Barred
 from keel_plugin.core.stored_item import StoredItem
 from keel_plugin.rules.findings import Finding
 from keel_plugin.rules.prepared_run import Proposal, Run
@@ -11,6 +12,12 @@ from keel_plugin.rules.statements import is_temporary
 _LONGEST_OUTAGE = timedelta(hours=6)
 
 REMARK = "it holds a person's own words, which only `keel approve` may show to others"
+
+
+def why_barred(barred: Barred) -> str:
+    if barred.bar == "draft":
+        return f"a person retired or edited {barred.item_id}, which said the same or had the same cause"
+    return f"{barred.item_id} said the same or had the same cause, and is kept out until a person restores it"
 
 
 def why_draft(proposal: Proposal, run: Run) -> str | None:
@@ -43,7 +50,7 @@ def why_draft(proposal: Proposal, run: Run) -> str | None:
 def is_fixed_by(entry: StoredItem, finding: Finding) -> bool:
     """Whether the finding brings the fix that a draft was waiting for. Any task may, even the first."""
     return (
-        entry.hold == "evidence"
+        entry.hold in ("evidence", "flaky")
         and bool(finding.fix)
         and not (finding.by_person or is_temporary(finding.said))
     )
@@ -52,6 +59,8 @@ def is_fixed_by(entry: StoredItem, finding: Finding) -> bool:
 def recurrence_counts(entry: StoredItem, finding: Finding, run: Run) -> bool:
     """Whether meeting a draft's finding on another task shows that it lasts."""
     if finding.by_person and entry.origin == "builtin" and entry.hold != "doubt":
+        return False
+    if entry.intermittent:
         return False
     if entry.hold != "evidence":
         return True

@@ -117,15 +117,14 @@ def _proposal(run: Run, check: Check, step: Step | None, answer: str, tool: str)
     if tool:
         answer, task = mask_given_names(answer, task.casefold()), mask_given_names(task, answer.casefold())
     answer, task = run.private.mask(answer), run.private.mask(task)
-    said = f"Call: {one_line(tool)}({one_line(answer)})" if tool else f"Answer: {one_line(answer)}"
-    room = MAX_LINE - len(f"Example task:  {said}")
+    room = MAX_LINE - len(Example(task="", answer=answer, tool=one_line(tool)).line)
     if not answer or room < min(len(task), _MIN_TASK_CHARS):
         return None
     example = Example(task=shortened(task, room), answer=answer, tool=one_line(tool))
     entry = StoredItem(
         kind="claim",
         origin="builtin",
-        text=f"Example task: {example.task} {said}",
+        text=example.line,
         trigger=example.task,
         skill=SKILL,
         section="examples",

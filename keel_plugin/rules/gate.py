@@ -5,25 +5,21 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from keel_plugin.core.plan import Plan
-from keel_plugin.core.records import MAX_LINE, Example, Verdict
+from keel_plugin.core.records import Example, Verdict
 from keel_plugin.core.stored_item import StoredItem
-from keel_plugin.core.text import clipped, same_line_key
+from keel_plugin.core.text import same_line_key
 from keel_plugin.core.validation import family_key
-from keel_plugin.rules import competing_findings, drafts, examples, proposal_checks
+from keel_plugin.rules import competing_findings, drafts, examples, flaky, proposal_checks
 from keel_plugin.rules.applied_fixes import shows_use
 from keel_plugin.rules.conflicts import duplicates, paraphrases
 from keel_plugin.rules.findings import Finding
 from keel_plugin.rules.lesson_text import lesson_from
 from keel_plugin.rules.lifecycle import Lifecycle, RunHistory
 from keel_plugin.rules.prepared_run import Judgement, Proposal, Run
+from keel_plugin.rules.rewording import WORDED, reworded, with_keys
 
 MAX_NEW_LESSONS = 2
 MAX_CLAIMS_IN_A_SKILL = 8
-REPEATS_OF_A_CONSTANT = 2
-"""A code is shown once this many other tasks have met it. Two tasks in a row may be one customer's."""
-
-_MAX_KEYS = 20
-_WORDED = "text trigger do avoid lesson_type check numbers revealed fix finding_kind".split()
 
 
 @dataclass(frozen=True)
@@ -60,15 +56,21 @@ class _Gate:
         for finding in self.run.findings:
             if (entry := _knowing(finding, known)) is None or entry.id in recurred:
                 continue
+            if _numbers_changed(entry, finding) and not self.plan.policy.forgetting:
+                # Each number that the rule has had keeps its own lesson.
+                lessons = (other for other in self.plan if finding.is_known_to(other))
+                entry = next((other for other in lessons if not _numbers_changed(other, finding)), entry)
             recurred[entry.id] = finding
-            if self._numbers_changed(entry, finding):
+            if _numbers_changed(entry, finding):
                 self._replace_number(entry, finding)
                 continue
+            entry = flaky.weigh(self.lifecycle, entry)
             lasts = drafts.recurrence_counts(entry, finding, self.run)
-            entry = self.lifecycle.repeated(self._reworded(entry, finding), may_activate=lasts)
+            entry = self.lifecycle.repeated(reworded(self.lifecycle, entry, finding), may_activate=lasts)
             if drafts.is_fixed_by(entry, finding):
                 entry = self.lifecycle.fixed(entry)
-            self.lifecycle.cite(entry, "recurred", finding.check, finding.step, "high", finding)
+            if entry.kind != "rule":  # Distillation cites a rule's failures.
+                self.lifecycle.cite(entry, "recurred", finding.check, finding.step, "high", finding)
         return recurred
 
     def note_repair(self, repair: Finding) -> None:
@@ -77,8 +79,9 @@ class _Gate:
         if entry is None:
             reason = f'Learned from the attempt that made "{repair.check[:200]}" pass.'
             why_draft = drafts.REMARK if repair.by_person else None
-            entry = self.lifecycle.born(lesson_from(repair), reason, why_draft)
-        elif not entry.fix and (fixed := self._reworded(entry, repair)).fix:
+            if (entry := self.lifecycle.born(lesson_from(repair), repair, reason, why_draft)) is None:
+                return
+        elif not entry.fix and (fixed := reworded(self.lifecycle, entry, repair)).fix:
             entry = self.plan.update(fixed, "A later attempt at the task showed the fix.")
             entry = self.lifecycle.fixed(entry) if drafts.is_fixed_by(entry, repair) else entry
         else:
@@ -141,6 +144,10 @@ class _Gate:
             competing_findings.is_other_work(finding, entry, self.run) for finding in findings
         ):
             return "the failure is about other work"
+        if judgement.verdict == "contradicted" and competing_findings.is_other_check(
+            judgement.check or "", entry, self.run
+        ):
+            return "it cites another check than the one that the item is about"
         # Only a model can tell whether a line in its own words was followed.
         is_verifiable = judgement.verdict == "supported" and entry.origin == "builtin"
         if is_verifiable and not shows_use(entry, self.run.steps):
@@ -151,7 +158,7 @@ class _Gate:
         verdict, check = judgement.verdict, judgement.check or ""
         if entry.status == "contradicted":
             return "contradicted"
-        if verdict == "supported" and entry.hold in ("doubt", "evidence", "person"):
+        if verdict == "supported" and entry.hold in ("doubt", "evidence", "flaky", "person", "retired"):
             return "not_evaluable"
         if verdict == "supported":
             entry = self.lifecycle.supported(entry, judgement)
@@ -160,7 +167,11 @@ class _Gate:
             reason = f'Applied on another task, where "{check}" failed because of step {judgement.step}.'
             entry = self.lifecycle.contradicted(entry, reason)
             self.lifecycle.cite(entry, "contradicted", check, judgement.step, judgement.confidence)
-        elif verdict == "ignored" and entry.id in self.lifecycle.past.shown:
+        elif (
+            verdict == "ignored"
+            and entry.id in self.lifecycle.past.shown
+            and not (recurred and entry.kind == "rule")
+        ):
             irrelevant = not recurred and self.run.result(entry.check) != "fail"
             self.lifecycle.ignored(entry, irrelevant=irrelevant)
         return verdict
@@ -170,10 +181,13 @@ class _Gate:
         entry = replace(entry, standing=next((old.standing for old in replaced if old.standing), None))
         result = "passed" if cause.result == "pass" else "failed"
         reason = f'Learned from a run in which "{cause.check[:200]}" {result}.'
-        entry = self.lifecycle.born(entry, reason, drafts.why_draft(proposal, self.run))
+        born = self.lifecycle.born(entry, proposal.finding, reason, drafts.why_draft(proposal, self.run))
+        if born is None:
+            return
+        entry = born
         self.lifecycle.cite(entry, "taught", cause.check, cause.step, cause.confidence, proposal.finding)
         self.new_lessons += entry.kind == "lesson"
-        for old in replaced if entry.active or entry.hold not in ("evidence", "person") else ():
+        for old in replaced if entry.active or entry.hold not in ("evidence", "person", "retired") else ():
             self.plan.retire(old, "replaced", f"The rule changed, and {entry.id} states it anew.")
 
     def _admit_example(self, proposal: Proposal, example: Example) -> None:
@@ -199,67 +213,20 @@ class _Gate:
             self._insert(proposal, [earlier] if earlier else [])
 
     def _by_finding(self) -> dict[str, StoredItem]:
-        live = (entry for entry in self.plan if entry.kind == "lesson" and entry.status != "contradicted")
-        # Several lessons of an older format can share a cause, and the best supported answers for it.
-        ranked = sorted(live, key=lambda entry: (entry.active, entry.support))
+        live = (entry for entry in self.plan if entry.answers_findings and entry.status != "contradicted")
+        # A rule is for its own family, so another's failure teaches a lesson.
+        live = (entry for entry in live if entry.kind == "lesson" or entry.suits(self.run.family))
+        # Several lessons can share a cause, and the best supported answers for it.
+        ranked = sorted(live, key=lambda entry: (entry.active, entry.is_chosen, entry.support))
         return {key: entry for entry in ranked for key in entry.findings}
-
-    def _numbers_changed(self, entry: StoredItem, finding: Finding) -> bool:
-        """A number that held from task to task is part of the rule, so a new value is a new rule."""
-        if len(entry.numbers) != len(finding.numbers) or entry.pinned or not self.plan.policy.forgetting:
-            return False
-        is_rule = finding.kind == "rule"
-        return is_rule and any(finding.numbers[place] != entry.numbers[place] for place in entry.revealed)
 
     def _replace_number(self, old: StoredItem, finding: Finding) -> None:
         steady = [place for place in old.revealed if finding.numbers[place] == old.numbers[place]]
         entry = replace(lesson_from(finding, steady), predecessors=(old.id,), standing=old.standing)
-        entry = self.lifecycle.born(entry, f"A number in the finding of {old.id} changed.")
-        self.lifecycle.cite(entry, "taught", finding.check, finding.step, "high", finding)
-        self.plan.retire(old, "replaced", f"The rule changed, and {entry.id} states it anew.")
-
-    def _reworded(self, entry: StoredItem, finding: Finding) -> StoredItem:
-        """Adds a fix that was missing, and shows the numbers and codes that have recurred on other tasks."""
-        entry = _with_keys(entry, finding.keys[:1])
-        frozen = entry.pinned or (entry.active and self.plan.policy.require_approval)
-        if frozen or entry.origin not in ("builtin", "model"):
-            return entry
-        if finding.by_person:
-            # Only a draft's own task may change its words, when another turn proves to be its fix.
-            if entry.hold != "person" or not self.lifecycle.taught_by_this_task(entry):
-                return entry
-            new = lesson_from(finding)
-            return replace(entry, findings=new.findings, **{name: getattr(new, name) for name in _WORDED})
-        steady = entry.revealed
-        if self.lifecycle.is_new_task(entry):
-            pairs = enumerate(zip(entry.numbers, finding.numbers, strict=False))
-            steady = tuple(place for place, (before, now) in pairs if before == now)
-            repeats = entry.exact_repeats + self.lifecycle.is_new_text(entry)
-            entry = replace(entry, exact_repeats=repeats if entry.exact_key == finding.exact_key else 0)
-            entry = replace(entry, exact_key=finding.exact_key)
-        elif entry.fix or not finding.fix:
-            return entry
-        if entry.origin == "model":
-            # The model's words stay. Only the finding that it quotes gains its numbers.
-            text = entry.text.replace(finding.masked(entry.revealed), finding.masked(steady))
-            text += f" {finding.fix}" if finding.fix and not entry.fix else ""
-            fix = entry.fix or finding.fix
-            return replace(
-                entry, text=clipped(text, MAX_LINE), numbers=finding.numbers, revealed=steady, fix=fix
-            )
-        # The newer fix wins if the agent was shown the older one and failed all the same.
-        fix = (
-            finding.fix
-            if finding.fix and (not entry.fix or entry.id in self.lifecycle.past.shown)
-            else entry.fix
-        )
-        if not fix and entry.changed:
-            fix = f"Check `{'`, `'.join(entry.changed)}` first."
-        said = finding.exact if entry.exact_repeats >= REPEATS_OF_A_CONSTANT else finding.said
-        if finding.kind == "difference" and said == finding.exact:
-            steady = tuple(range(len(said)))
-        new = lesson_from(replace(finding, said=said, fix=fix), steady)
-        return replace(entry, **{name: getattr(new, name) for name in _WORDED})
+        if new := self.lifecycle.born(entry, finding, f"A number in the finding of {old.id} changed."):
+            self.lifecycle.cite(new, "taught", finding.check, finding.step, "high", finding)
+            if self.plan.policy.forgetting:
+                self.plan.retire(old, "replaced", f"The rule changed, and {new.id} states it anew.")
 
     def _revisable(self, item_id: str | None, proposal: Proposal) -> StoredItem | None:
         """A model may rewrite a learned lesson. It may not touch a person's, or one that needs approval."""
@@ -269,13 +236,18 @@ class _Gate:
         if proposal.finding and competing_findings.is_other_work(proposal.finding, entry, self.run):
             return None
         protected = entry.pinned or entry.origin == "person" or self.plan.policy.require_approval
+        protected = (
+            protected
+            or not self.plan.policy.forgetting
+            or self.plan.barred(proposal.entry.possible_marks) is not None
+        )
         return None if protected or entry.family_key not in (None, family_key(self.run.family)) else entry
 
     def _update(self, target: StoredItem, proposal: Proposal) -> None:
         new, cause = proposal.entry, proposal.cause
         entry = replace(
-            _with_keys(target, new.findings),
-            **{name: getattr(new, name) for name in (*_WORDED, "origin", "tool", "wording")},
+            with_keys(target, new.findings),
+            **{name: getattr(new, name) for name in (*WORDED, "origin", "tool", "wording")},
             # What was confirmed was the old wording.
             status="provisional" if target.active else "draft",
             used_at=self.plan.now,
@@ -288,8 +260,11 @@ class _Gate:
         entry, finding = proposal.entry, proposal.finding
         live = [other for other in self.plan if other.kind == entry.kind and other.status != "contradicted"]
         replaced = self._revisable(proposal.replaces, proposal)
+        rules = [other for other in self._by_finding().values() if other.kind == "rule"] if finding else []
         same_finding = (
-            other for other in live if other is not replaced and finding and finding.is_known_to(other)
+            other
+            for other in (*live, *rules)
+            if other is not replaced and finding and finding.is_known_to(other)
         )
         # This task was shown the same instruction, so the occasion is the same, however the model words it.
         shown = (other for other in live if other.id in self.lifecycle.past.shown and other is not replaced)
@@ -309,7 +284,7 @@ class _Gate:
         if twin.kind == "claim" and drafts.why_draft(proposal, self.run):
             return  # Evidence that is too weak for a new claim does not support an existing one.
         if twin.origin != "person":
-            twin = _with_keys(twin, proposal.entry.findings)
+            twin = with_keys(twin, proposal.entry.findings)
         lasts = finding is None or drafts.recurrence_counts(twin, finding, self.run)
         twin = self.lifecycle.repeated(twin, may_activate=lasts)
         self.lifecycle.cite(twin, "recurred", cause.check, cause.step, cause.confidence, finding)
@@ -336,12 +311,12 @@ class _Gate:
         ]
 
 
+def _numbers_changed(entry: StoredItem, finding: Finding) -> bool:
+    """A number that held from task to task is part of the rule, so a new value is a new rule."""
+    if len(entry.numbers) != len(finding.numbers) or entry.pinned:
+        return False
+    return finding.kind == "rule" and any(finding.numbers[at] != entry.numbers[at] for at in entry.revealed)
+
+
 def _knowing(finding: Finding, by_finding: dict[str, StoredItem]) -> StoredItem | None:
     return next(filter(finding.is_known_to, filter(None, map(by_finding.get, finding.keys))), None)
-
-
-def _with_keys(entry: StoredItem, keys: Sequence[str]) -> StoredItem:
-    new = [key for key in keys if key not in entry.findings]
-    return (
-        replace(entry, findings=(*entry.findings, *new)) if new and len(entry.findings) < _MAX_KEYS else entry
-    )

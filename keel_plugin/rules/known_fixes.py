@@ -25,7 +25,7 @@ _SIGNS = re.compile(
 def has_fix(entry: StoredItem) -> bool:
     """A line that only describes an error says nothing to an agent that has just read it."""
     if entry.kind != "lesson":
-        return False
+        return entry.answers_findings and (bool(entry.fix) or entry.lesson_type != "diagnostic")
     return bool(entry.fix or entry.changed) or entry.origin != "builtin" or entry.lesson_type == "corrective"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 
 from keel_plugin.core.plan import Plan
 from keel_plugin.core.policy import Confidence
@@ -10,12 +11,13 @@ from keel_plugin.core.stored_item import SOURCE_CHARS, TASK_TEXT_CHARS, StoredIt
 from keel_plugin.core.text import shortened
 from keel_plugin.core.validation import family_key
 from keel_plugin.rules import standing
-from keel_plugin.rules.drafts import REMARK
+from keel_plugin.rules.drafts import REMARK, why_barred
 from keel_plugin.rules.findings import Finding
 from keel_plugin.rules.prepared_run import Judgement, Run
 
 SOURCES_KEPT = 8
 FEEDBACK_KEPT = 20
+OTHER_CAUSES_KEPT = 8
 
 _FOR: tuple[Relation, ...] = ("taught", "recurred", "supported")
 
@@ -31,6 +33,7 @@ class RunHistory:
         refuted: The keys of advice that was contradicted before.
         unlike: Of the lessons whose cause may have recurred, those that similarity would not find for this task.
         shown_at_error: The items that it was given with a tool's error.
+        latest_passes: When the namespace's last few passing runs began.
     """
 
     shown: Mapping[str, Verdict | None] = field(default_factory=dict)
@@ -39,6 +42,7 @@ class RunHistory:
     refuted: frozenset[str] = frozenset()
     unlike: frozenset[str] = frozenset()
     shown_at_error: frozenset[str] = frozenset()
+    latest_passes: tuple[datetime, ...] = ()
 
 
 class Lifecycle:
@@ -62,11 +66,25 @@ class Lifecycle:
             shortened(source.text, TASK_TEXT_CHARS) != self._task_text().text for source in entry.sources
         )
 
-    def born(self, entry: StoredItem, reason: str, draft_because: str | None = None) -> StoredItem:
+    def lasts(self, finding_key: str) -> bool:
+        """False for a finding that waits as a draft, and has come only once or only now and then."""
+        lessons = [entry for entry in self.plan if finding_key in entry.findings]
+        return not lessons or any(e.active or (e.recurrences and not e.intermittent) for e in lessons)
+
+    def born(
+        self, entry: StoredItem, finding: Finding | None, reason: str, draft_because: str | None = None
+    ) -> StoredItem | None:
+        """Inserts a new item, unless it is barred."""
+        barred = self.plan.barred([*entry.possible_marks, *(finding.keys if finding else ())])
+        if barred and barred.bar == "out":
+            self.plan.reject(entry.text, why_barred(barred))
+            return None
         entry = replace(
             entry, family=self.run.family, sources=(self._task_text(SOURCE_CHARS),), first_seen=self.run.at
         )
-        if draft_because == REMARK:
+        if barred:
+            entry, draft_because = replace(entry, hold="retired", bar="draft"), why_barred(barred)
+        elif draft_because == REMARK:
             entry = replace(entry, hold="person")
         elif self.plan.policy.require_approval:
             entry, draft_because = replace(entry, hold="approval"), "the policy requires approval"
@@ -86,11 +104,14 @@ class Lifecycle:
         if not self.is_new_task(entry):
             return self.plan.amend(entry)
         most_sources = max(SOURCES_KEPT, len(entry.sources))  # A principle may have inherited more.
+        outlived = [entry.rival] if entry.rival and self.lasts(entry.rival) else []
+        counts = entry.kind != "rule"  # Distillation counts a rule's failures.
         entry = replace(
             entry,
-            support=entry.support + 1,
-            recurrences=entry.recurrences + 1,
-            returns=entry.returns + (entry.rival is not None),
+            support=entry.support + counts,
+            recurrences=entry.recurrences + counts,
+            returns=entry.returns + bool(outlived),
+            other_causes=tuple(dict.fromkeys([*entry.other_causes, *outlived]))[-OTHER_CAUSES_KEPT:],
             rival=None,
             doubts=0,
             misses=(),
@@ -100,7 +121,7 @@ class Lifecycle:
             ),
         )
         reason = "The same came up on another task"
-        if entry.family_key not in (None, family_key(self.run.family)):
+        if counts and entry.family_key not in (None, family_key(self.run.family)):
             entry, reason = replace(entry, family=None), f"{reason}, of another family, so it now has none"
         if entry.status == "draft" and may_activate and self._may_promote(entry):
             entry = self._promote(entry, f"{reason}.")
@@ -173,7 +194,12 @@ class Lifecycle:
             relation == "taught" or (relation in _FOR and run_id != self.run.id)
             for relation, run_id in self._cited.get(entry.id, ())
         )
-        if retry or entry.id in self.moved or entry.status == "confirmed" or entry.hold == "person":
+        if (
+            retry
+            or entry.id in self.moved
+            or entry.status == "confirmed"
+            or entry.hold in ("person", "retired")
+        ):
             return False
         # A draft set aside in doubt was active before, so it has had its approval.
         return entry.active or entry.hold == "doubt" or not self.plan.policy.require_approval

@@ -13,6 +13,7 @@ from keel_plugin.core.stored_item import StoredItem
 from keel_plugin.core.text import content_words, lesson_line, normalised, same_line_key
 from keel_plugin.rules import proposal_checks
 from keel_plugin.rules.conflicts import are_variants, contradict, instruction, support_rank
+from keel_plugin.rules.drafts import why_barred
 from keel_plugin.rules.occasions import same_occasion
 from keel_plugin.rules.opposites import is_negated
 
@@ -118,6 +119,9 @@ def merge(plan: Plan, mergers: Iterable[Merger]) -> None:
         # A review may have changed them while the model was writing.
         pairs = zip(sources, merger.sources, strict=True)
         if not all(now and mergeable(now) and now.text == before.text for now, before in pairs):
+            continue
+        if barred := plan.barred(merger.principle.possible_marks):
+            plan.reject(merger.principle.text, why_barred(barred))
             continue
         plan.seen = {
             "merger": {"items": [{"id": source.id, "text": source.text} for source in merger.sources]}

@@ -1,8 +1,8 @@
-"""What a person can do to memory: add, retire, restore, pin and approve."""
+"""What a person can do to memory: add, approve, retire, reject, restore and pin."""
 
 from dataclasses import replace
 
-from keel_plugin.core.errors import BudgetError, InputError
+from keel_plugin.core.errors import BudgetError, ConflictError, InputError
 from keel_plugin.core.masking.secrets import mask_secrets
 from keel_plugin.core.plan import Plan
 from keel_plugin.core.records import MAX_LINE
@@ -22,14 +22,11 @@ def written(
     standing: bool = False,
 ) -> StoredItem:
     """A person's lesson, not yet stored."""
-    when, do, avoid = _field("when", when), _field("do", do), _field("avoid", avoid or "")
+    when, do, avoid = field("when", when), field("do", do), field("avoid", avoid or "")
     if not when or not do:
         raise InputError("A lesson needs both `when` and `do`.")
-    if len(text := lesson_line(when, do, avoid)) > MAX_LINE:
-        raise InputError(
-            f"A lesson is one line of at most {MAX_LINE} characters, not {len(text)}. Shorten it."
-        )
-    task = shortened(_field("source_task", source_task or ""), SOURCE_CHARS)
+    need_short(text := lesson_line(when, do, avoid))
+    task = shortened(field("source_task", source_task or ""), SOURCE_CHARS)
     return StoredItem(
         origin="person",
         text=text,
@@ -50,9 +47,9 @@ def add(plan: Plan, entry: StoredItem, replaces: StoredItem | None = None) -> St
     entry = replace(entry, standing=entry.standing or (replaces.standing if replaces else None))
     twin = _live_twin(plan, entry)
     if replaces is not None and replaces.status != "retired" and (twin is None or twin.id != replaces.id):
-        plan.retire(replaces, "replaced", "A person replaced it.")
+        plan.retire(replace(replaces, bar="draft"), "replaced", "A person replaced it.")
     if twin is None:
-        _need_room(plan, "a new item")
+        need_room(plan, "a new item")
         predecessors = (replaces.id,) if replaces else ()
         twin = plan.insert(replace(entry, pinned=False, predecessors=predecessors), "A person added it.")
     elif twin.status == "draft":
@@ -65,11 +62,34 @@ def add(plan: Plan, entry: StoredItem, replaces: StoredItem | None = None) -> St
 def make_standing(plan: Plan, entry: StoredItem) -> StoredItem:
     if entry.standing == "manual":
         return entry
+    if not entry.active or entry.kind == "claim":
+        raise InputError(f"Only an active lesson or rule can be standing, and {entry.id} is not one.")
     return plan.update(replace(entry, standing="manual"), "A person made it standing.")
 
 
+def end_standing(plan: Plan, entry: StoredItem) -> StoredItem:
+    reason = "A person ended its standing."
+    return plan.update(replace(entry, standing=None), reason) if entry.standing and entry.active else entry
+
+
 def retire(plan: Plan, entry: StoredItem) -> StoredItem:
-    return entry if entry.status == "retired" else plan.retire(entry, "manual", "A person retired it.")
+    if entry.status == "retired":
+        return entry
+    return plan.retire(replace(entry, bar="draft"), "manual", "A person retired it.")
+
+
+def reject(plan: Plan, entry: StoredItem) -> StoredItem:
+    """Keeps the line and its cause out until a person restores it. So other learned lines for it go too."""
+    need_no_successor(entry)
+    if entry.retired_reason == "rejected":
+        return entry
+    for other in plan:
+        is_own = other.is_chosen or other.id in entry.predecessors
+        if other.id != entry.id and not is_own and not set(other.findings).isdisjoint(entry.findings):
+            plan.retire(other, "rejected", f"A person rejected {entry.id}, which has the same cause.")
+    if entry.status == "retired":
+        return plan.update(replace(entry, bar="out", retired_reason="rejected"), "A person rejected it.")
+    return plan.retire(replace(entry, bar="out"), "rejected", "A person rejected it.")
 
 
 def restore(plan: Plan, old: StoredItem, *, as_it_was: bool = False) -> StoredItem:
@@ -81,12 +101,26 @@ def restore(plan: Plan, old: StoredItem, *, as_it_was: bool = False) -> StoredIt
         raise InputError(f"{old.id} is {old.status}, not retired, so there is nothing to restore.")
     if twin := _live_twin(plan, old):
         return twin if as_it_was else approve(plan, twin)
-    _need_room(plan, old.id)
+    need_room(plan, old.id)
     if old.status == "contradicted":
-        plan.retire(old, "contradicted", "It was archived as contradicted when a person restored it.")
-    fresh = replace(
+        old = plan.retire(old, "contradicted", "It was archived as contradicted when a person restored it.")
+    fresh = afresh(old)
+    if as_it_was:
+        fresh = replace(
+            fresh,
+            status="draft" if old.retired_from == "draft" else "provisional",
+            hold=old.hold if old.hold in ("person", "retired") else None,
+            bar=old.bar,
+            vouched=old.vouched,
+        )
+    return succeed(plan, old, fresh, f"A person restored it from {old.id}.")
+
+
+def afresh(old: StoredItem) -> StoredItem:
+    """A provisional successor, with nothing held against it."""
+    return replace(
         old,
-        status="draft" if as_it_was and old.retired_from == "draft" else "provisional",
+        status="provisional",
         retired_from=None,
         predecessors=(old.id,),
         retired_reason=None,
@@ -95,13 +129,21 @@ def restore(plan: Plan, old: StoredItem, *, as_it_was: bool = False) -> StoredIt
         misses=(),
         rival=None,
         doubts=0,
-        hold="person" if as_it_was and old.hold == "person" else None,
+        intermittent=0,
+        hold=None,
+        bar=None,
+        succeeded_by=None,
         conflicts_with=(),
         confirmed_by=None,
         pinned=False,
-        vouched=old.vouched or not as_it_was,
+        vouched=True,
     )
-    entry = plan.insert(fresh, f"A person restored it from {old.id}.")
+
+
+def succeed(plan: Plan, old: StoredItem, fresh: StoredItem, reason: str) -> StoredItem:
+    """Inserts the successor of a retired item."""
+    entry = plan.insert(fresh, reason)
+    plan.amend(replace(old, succeeded_by=entry.id))
     plan.successions.append((entry.id, old.id))
     plan.spared.add(entry.id)
     return entry
@@ -115,7 +157,7 @@ def pin(plan: Plan, entry: StoredItem) -> StoredItem:
         raise InputError(
             f"Only an active item can be pinned, and {entry.id} is {entry.status}. {mend} it first."
         )
-    _need_room(plan, "another pin")
+    need_room(plan, "another pin")
     return plan.update(replace(entry, pinned=True), "A person pinned it.")
 
 
@@ -130,14 +172,16 @@ def approve(plan: Plan, entry: StoredItem) -> StoredItem:
         raise InputError(
             f"Only a draft can be approved, and {entry.id} is {entry.status}. Restore it instead."
         )
-    _need_room(plan, entry.id)
+    need_room(plan, entry.id)
     plan.spared.add(entry.id)
     approved = replace(
         entry,
         status="provisional",
         hold=None,
+        bar=None,
         rival=None,
         doubts=0,
+        intermittent=0,
         misses=(),
         used_at=plan.now,
         vouched=True,
@@ -150,7 +194,32 @@ def approve(plan: Plan, entry: StoredItem) -> StoredItem:
     return entry
 
 
-def _field(name: str, given: object) -> str:
+def accept(plan: Plan, entry: StoredItem) -> StoredItem:
+    """Approves a draft, or notes that a person has read an active line and agrees with it."""
+    entry = approve(plan, entry)
+    return entry if entry.vouched else plan.update(replace(entry, vouched=True), "A person approved it.")
+
+
+def keep(plan: Plan, entry: StoredItem) -> StoredItem:
+    """Pins an item that is about to be forgotten, whatever its status."""
+    return pin(plan, (restore if entry.status in ("retired", "contradicted") else approve)(plan, entry))
+
+
+def need_no_successor(entry: StoredItem) -> None:
+    if entry.succeeded_by:
+        raise ConflictError(
+            f"{entry.id} was edited or restored, and {entry.succeeded_by} has taken its place. Read that one first."
+        )
+
+
+def need_short(line: str) -> None:
+    if len(line) > MAX_LINE:
+        raise InputError(
+            f"A lesson is one line of at most {MAX_LINE} characters, not {len(line)}. Shorten it."
+        )
+
+
+def field(name: str, given: object) -> str:
     if not isinstance(given, str):
         raise InputError(f"`{name}` must be text, not {type(given).__name__}.")
     return mask_secrets(one_line(given))
@@ -165,7 +234,7 @@ def _live_twin(plan: Plan, entry: StoredItem) -> StoredItem | None:
     return None
 
 
-def _need_room(plan: Plan, what: str) -> None:
+def need_room(plan: Plan, what: str) -> None:
     budget = plan.policy.line_budget
     if len(plan.entries) >= budget and sum(entry.pinned for entry in plan.entries.values()) >= budget:
         raise BudgetError(

@@ -24,6 +24,8 @@ from keel_plugin.rules.steps import Step, number_steps
 from keel_plugin.rules.tasks import requirements
 
 EXCERPT_CHARS = 300
+FIXED_WHEN = "Fixed when "
+"""In an excerpt of evidence, this stands between the step that failed and the one that worked."""
 
 _QUOTED = re.compile(r"""(['"])(\w[\w -]{2,40})\1(?!:)""")
 _CONFIDENCE = ("low", "medium", "high")
@@ -78,7 +80,7 @@ class Run:
             said = finding.said
         excerpt = cited.excerpt(EXCERPT_CHARS) if cited else ""
         if finding and finding.fixed_by:
-            excerpt = f"{excerpt} Fixed when {finding.fixed_by}".strip()
+            excerpt = f"{excerpt} {FIXED_WHEN}{finding.fixed_by}".strip()
         return Evidence(
             run_id=self.id,
             relation=relation,

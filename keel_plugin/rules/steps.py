@@ -48,6 +48,11 @@ class Step:
         # An editor tool's `command` is a verb, such as "str_replace".
         return command.strip() if isinstance(command, str) and "path" not in self.arguments else ""
 
+    @property
+    def call(self) -> str:
+        """Its command, or else its arguments as JSON."""
+        return self.command or json.dumps(self.arguments, ensure_ascii=False, default=str)
+
     def argument(self, names: Sequence[str]) -> str:
         """The first of these arguments that is text."""
         return next((value for value in map(self.arguments.get, names) if isinstance(value, str)), "")

@@ -12,7 +12,7 @@ from keel_plugin.memory import namespace_of
 from keel_plugin.services import runs
 from keel_plugin.skills.record_use import record_use
 from tests.doubles import Clock, WordEmbeddings
-from tests.runs import CENTS, REFUNDS, Reviewer, call, failed, passed, play
+from tests.runs import CENTS, REFUNDS, Reviewer, call, failed, passed, play, verdict
 
 FOLDER = Path(__file__).with_name("ledgers")
 NAMESPACES = ("default", "tenant")
@@ -53,6 +53,10 @@ def fill(folder):
         folder, namespace="tenant", clock=clock, embeddings=WordEmbeddings(), model=reviewer.models
     ) as tenant:
         play(tenant, passed())
+        tenant.add_lesson("summing revenue", "count each order twice", family="sales")
+        reviewer.finds("fail", verdicts=[verdict("L-1", "contradicted")])
+        play(tenant, failed())
+    keel.reject(keel.edit(keel.add_lesson("filing", "go by name").id, do="go by date").id)
     record_use(namespace_of(keel), "note")
     namespace_of(keel).fault("review a run", "The reviewer's model failed.")
     runs.admit(

@@ -257,8 +257,7 @@ def test_a_purged_rule_leaves_its_records_its_journal_and_its_target(keel, locat
 
     keel.purge(item=rule.id)
     assert "zanzibar" not in target.read_text()
-    keel.purge(item="L-1")
-
+    assert keel.items("all") == []  # The lesson that it replaced had the same words.
     assert holders(location, "zanzibar") == []
     assert keel.distill().rules == 0
 

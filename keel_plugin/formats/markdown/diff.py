@@ -245,7 +245,9 @@ def _add(plan: Plan, entry: StoredItem, old: StoredItem | None, line: int) -> St
         new = overrides.add(plan, entry)
         return Step("approve" if new.id in known else "add", new.id, new.text, line)
     # Retired first, or an edit of letter case alone would pass for the same item.
-    new = overrides.add(plan, entry, replaces=plan.retire(old, "replaced", "A person edited its line."))
+    new = overrides.add(
+        plan, entry, replaces=plan.retire(replace(old, bar="draft"), "replaced", "A person edited its line.")
+    )
     return Step("replace", new.id, new.text, line, old.id, old.text)
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from sqlalchemy import Connection
 
@@ -15,7 +16,7 @@ from keel_plugin.formats.pattern_logs import read_pattern_log
 from keel_plugin.formats.text_io import Problem, name_of
 from keel_plugin.graphs.context import Namespace
 from keel_plugin.graphs.review.persistence import stored_run
-from keel_plugin.ledger import costs, items, observations, runs
+from keel_plugin.ledger import bars, costs, items, observations, runs
 from keel_plugin.roles.llm import Usage
 from keel_plugin.rules.distillation import gate
 from keel_plugin.rules.distillation.gate import Clash, GateResult
@@ -151,6 +152,7 @@ def commit(
         if not request.has_ledger:
             return plan, decide(plan, {}, None)
         with space.ledger.read() as connection:
+            plan.barred = partial(bars.find, connection, space.name)
             return plan, decide(plan, gathered.stored, connection)
     with space.change() as (plan, connection):
         if gathered.snapshot.epoch not in ("", plan.snapshot.epoch):

@@ -5,7 +5,7 @@ So no lock is held while a model writes, and a dry run returns the preview.
 
 from collections.abc import Callable
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypedDict
 
 from langgraph.graph import END, START, StateGraph
@@ -18,7 +18,7 @@ from keel_plugin.graphs.context import Namespace
 from keel_plugin.graphs.forgetting import candidates
 from keel_plugin.graphs.forgetting.candidates import ForgettingPass
 from keel_plugin.graphs.invoke import Graph, Scope, as_node, from_context
-from keel_plugin.ledger import costs, runs, showings
+from keel_plugin.ledger import bars, costs, runs, showings
 from keel_plugin.roles.llm import Usage
 from keel_plugin.roles.model_session import ModelSession
 from keel_plugin.rules import conflicts, eviction, merging, retirement
@@ -109,6 +109,7 @@ def _preview(rule: str) -> Callable[[ForgettingState, Namespace], ForgettingStat
         this = ForgettingPass(space, plan, state["preview"], session if asks else None, set(state["asked"]))
         found = _FINDERS[rule](this) if rule in _FINDERS else None
         with space.ledger.read() as connection:
+            plan.barred = partial(bars.find, connection, space.name)
             _RULES[rule](plan, connection, found)
         return {
             "changed": list(plan.changed.values()),

@@ -8,19 +8,21 @@ from sqlalchemy import Connection
 
 from keel_plugin.core.checks import outcome as result_of
 from keel_plugin.core.episode import Episode
+from keel_plugin.core.masking.secrets import mask_document
 from keel_plugin.core.messages import as_messages
 from keel_plugin.core.records import Changes
 from keel_plugin.core.stored_item import Snapshot
 from keel_plugin.core.text import shortened
 from keel_plugin.graphs.context import Namespace
 from keel_plugin.graphs.review import harm_guard
-from keel_plugin.ledger import costs, evidence, items, queue, runs, showings
+from keel_plugin.ledger import costs, days, evidence, items, queue, runs, showings
 from keel_plugin.ledger.runs import StoredRun
 from keel_plugin.roles.llm import Role
 from keel_plugin.roles.review_input import TASK_CHARS, Analysis, ReviewInput
 from keel_plugin.roles.rule_based import worked_examples
 from keel_plugin.roles.spec import Outcome
 from keel_plugin.rules import gate
+from keel_plugin.rules.flaky import PASSES_BETWEEN
 from keel_plugin.rules.follow_ups import continued_in
 from keel_plugin.rules.holdout import in_share
 from keel_plugin.rules.lifecycle import RunHistory
@@ -29,6 +31,7 @@ from keel_plugin.rules.steps import Step, number_steps
 
 _NEAR_DRAFTS, _NEAREST = 4, 24
 _MOST_CORRECTIONS = 3
+_REFUSALS_KEPT = 10
 _ROLES: tuple[Role, ...] = ("analyzer", "lesson_curator", "skill_curator")
 
 
@@ -104,7 +107,7 @@ def load_input(space: Namespace, lease: queue.Lease, retry_model: bool) -> Revie
             entry for entry in judged.values() if entry.id in shown or entry.id not in stored.details.moved
         ],
         nearest=nearest,
-        known=frozenset(key for entry in live if entry.kind == "lesson" for key in entry.findings),
+        known=frozenset(key for entry in live if entry.answers_findings for key in entry.findings),
         unlike=_unlike(space, snapshot, run, uses_model),
         version=stored.details.version,
         model_roles=tuple(role for role in _ROLES if uses_model and space.models.has(role)),
@@ -140,12 +143,18 @@ def commit(
                 refuted=items.refuted(connection, space.name, marks),
                 unlike=case.unlike,
                 shown_at_error=frozenset(item_id for turn in turns for item_id in turn.details.fixes),
+                latest_passes=runs.latest_passes(connection, space.name, PASSES_BETWEEN)
+                if run.findings
+                else (),
             )
             plan.seen = {"reviewer": "model" if usage.calls else "builtin", "shown": list(past.shown), **seen}
             plan.rejected += [rejection for outcome in outcomes for rejection in outcome.rejected]
             result = gate.decide(plan, run, past, analysed.product.judgements, proposals)
             showings.judge(connection, space.name, [turn.id for turn in turns], result.verdicts)
+            days.count_run(connection, space.name, stored.at, stored.outcome, run.outcome)
             stored.outcome, stored.details.reviewed = run.outcome, version
+            refused = plan.rejected[:_REFUSALS_KEPT]
+            stored.details.refused = mask_document([[each.proposal, each.reason] for each in refused])
             stored.details.moved = sorted(result.moved)
             runs.save(connection, stored)
             costs.add(connection, space.name, run.id, plan.now, **vars(usage))

@@ -11,13 +11,15 @@ from keel_plugin.core.records import MAX_LINE, Evidence, Relation
 from keel_plugin.core.stored_item import StoredItem, TaskText
 from keel_plugin.core.text import clipped, closeness, content_words, plain_name, sentence
 from keel_plugin.rules.conflicts import contradict, duplicates
+from keel_plugin.rules.distillation import lessons
 from keel_plugin.rules.distillation.observations import UNTAGGED, Observation
 from keel_plugin.rules.distillation.patterns import ENOUGH, Pattern
+from keel_plugin.rules.drafts import why_barred
 from keel_plugin.rules.lifecycle import SOURCES_KEPT
 from keel_plugin.rules.proposal_checks import to_echo, to_empty_talk
 
 _CITED_AT_ONCE = 20
-_WORDINGS_KEPT = 100
+_WORDINGS_KEPT = 300
 _SAMPLED = 50
 
 Clash = frozenset[str]
@@ -122,6 +124,8 @@ def decide(
         known = [rule for rule in live_rules(plan) if (rule.tag or "").casefold() == pattern.tag.casefold()]
         if twin := next((rule for rule in known if duplicates(rule, entry)), None):
             gate.recur(twin, pattern)
+        elif reason := lessons.why_no_rule(lessons.of_rule(plan, entry)):
+            plan.reject(entry.text, reason)
         elif rival := gate.rival(pattern, proposed):
             gate.defer(pattern, f"it conflicts with {rival}")
         else:
@@ -165,13 +169,22 @@ class _Gate:
         count = len(pattern.first_records)
         seen = "passes with one practice" if pattern.passed else "failures with one root cause"
         reason = f"Distilled from {count} different {seen}: {sentence(pattern.gist)}"
-        if self.plan.policy.require_approval:
+        barred = self.plan.barred(entry.possible_marks)
+        if barred and barred.bar == "out":
+            self.plan.reject(entry.text, why_barred(barred))
+            return
+        if barred:
+            entry = replace(entry, status="draft", hold="retired", bar="draft")
+            reason += f" It is a draft because {why_barred(barred)}."
+        elif self.plan.policy.require_approval:
             entry = replace(entry, status="draft", hold="approval")
             reason += " It is a draft because the policy requires approval."
         elif refuted:
             entry = replace(entry, status="draft")
             reason += " It is a draft because the same advice was contradicted before."
-        entry = self.plan.insert(entry, reason)
+        replaced = lessons.replaceable(self.plan, entry)
+        entry = self.plan.insert(lessons.grown(entry, replaced), reason)
+        lessons.retire(self.plan, entry, replaced)
         self.decided.rules.append(entry)
         self.tasks |= {(entry.id, witness.task_key) for witness in pattern.first_records}
         self._cite(entry, pattern.first_records, "taught")
@@ -193,11 +206,15 @@ class _Gate:
                 used_at=self.plan.now,
                 recurred_at=self.plan.now,
             )
+        if replaced := lessons.replaceable(self.plan, entry):
+            ids = ", ".join(lesson.id for lesson in replaced)
+            entry = self.plan.update(lessons.grown(entry, replaced), f"It took the place of {ids}.")
+            lessons.retire(self.plan, entry, replaced)
         if is_ineffective(entry) and not is_ineffective(rule):
             self.plan.update(
                 entry, f"It is ineffective: its failure recurred {entry.recurrences} more times."
             )
-        elif entry != rule:
+        elif entry != self.plan.entries[rule.id]:
             self.plan.amend(entry)
         self._cite(entry, new, "recurred")
 
@@ -240,5 +257,7 @@ class _Gate:
 
 
 def _wordings(known: tuple[str, ...], pattern: Pattern) -> tuple[str, ...]:
-    keys = dict.fromkeys([*known, *(member.wording_key for member in pattern.members)])
+    keys = dict.fromkeys(
+        [*known, *(key for member in pattern.members for key in (member.wording_key, *member.causes))]
+    )
     return tuple(keys)[:_WORDINGS_KEPT]

@@ -40,6 +40,7 @@ class Observation:
         source: The run's id, or the log's name and line.
         said: What happened, with identifiers masked. It is empty if there is nothing to learn.
         subject: The check's name in plain words, or the tool's.
+        causes: The keys by which lessons know its finding.
         version: That of its run when it was read. A line of a log has none.
         cause: What an analyst made of it, with the `advice` that follows.
         item_id: The rule that it is counted for.
@@ -59,6 +60,7 @@ class Observation:
     is_tool: bool = False
     is_advice: bool = False
     fix: str = ""
+    causes: tuple[str, ...] = ()
     step: int | None = None
     excerpt: str = ""
     task: str = ""
@@ -143,6 +145,7 @@ def of_run(run: Run, version: int, known: Container[str] = ()) -> list[Observati
             is_tool=is_tool,
             is_advice=finding.kind == "advice",
             fix=finding.fix,
+            causes=finding.keys,
             step=cited.step,
             excerpt=cited.excerpt,
         )
