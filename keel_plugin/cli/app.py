@@ -13,6 +13,7 @@ import typer
 from keel_plugin.cli import (
     admin,
     coding_agents,
+    console,
     distill,
     import_export,
     items,
@@ -31,6 +32,7 @@ for group in (
     learn,
     learning,
     coding_agents,
+    console,
     items,
     maintenance,
     distill,

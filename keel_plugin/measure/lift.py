@@ -45,7 +45,8 @@ class Lifts(NamedTuple):
     notices: list[str]
 
 
-def lifts(space: Namespace, snapshot: Snapshot) -> Lifts:
+def lifts(space: Namespace, snapshot: Snapshot, *, grouped: bool = True) -> Lifts:
+    """The groups take a read of every task that has no family."""
     with space.ledger.read() as connection:
         tests = sorted(holdout.family_tests(connection, space.name), key=lambda its: its.family)
     everything: Tally = Counter()
@@ -61,7 +62,7 @@ def lifts(space: Namespace, snapshot: Snapshot) -> Lifts:
         for its in tests
     ]
     found = Lifts(compare("all tasks", everything, sequential_test.OVERALL_RISK), families, [], [])
-    if any(its.family == NO_FAMILY for its in tests):
+    if grouped and any(its.family == NO_FAMILY for its in tests):
         _add_groups(found, space, snapshot)
     return found
 

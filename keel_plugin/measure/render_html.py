@@ -13,6 +13,8 @@ from keel_plugin.measure import render_text
 from keel_plugin.measure.report import Report
 from keel_plugin.measure.timeline import Activity
 
+TEMPLATES = Path(__file__).parent / "templates"
+
 
 class Mark(NamedTuple):
     """A bar from `y` down by `height`, or a dot at `y`. `x` is its middle."""
@@ -96,13 +98,13 @@ _STATUSES = ("confirmed", "provisional", "draft", "contradicted", "retired")
 
 def page(report: Report) -> str:
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": "{:,}".format, "prose": _prose}
+    environment.filters |= {"number": "{:,}".format, "prose": prose}
     reach = _reach(report)
     html = environment.get_template("report.html").render(
         report=report,
@@ -122,7 +124,7 @@ def _reach(report: Report) -> float:
     return min(math.ceil(max(ends, default=1) * 10 + 0.1) / 10, 1)
 
 
-def _prose(text: str) -> Markup:
+def prose(text: str) -> Markup:
     """Sets what stands between backticks as code."""
-    parts = enumerate(text.split("`"))
+    parts = enumerate(printable(text).split("`"))
     return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else escape(p) for n, p in parts)

@@ -21,7 +21,11 @@ _PERIODS_LISTED, _ITEMS_LISTED = 8, 200
 
 def as_text(report: ReportData) -> str:
     totals = report.totals
-    lines = [f"Namespace {report.namespace}, {report.at:%Y-%m-%d %H:%M} UTC", "", headline(report)]
+    lines = [
+        f"Namespace {report.namespace}, {report.at:%Y-%m-%d %H:%M} UTC",
+        "",
+        headline(report.overall, report.holdout),
+    ]
     lines += map(one_line, report.notices)
     if report.families:
         lines += ["", *_lifts("Family", [report.overall, *report.families])]
@@ -42,15 +46,14 @@ def as_text(report: ReportData) -> str:
     return "\n".join(lines)
 
 
-def headline(report: ReportData) -> str:
-    overall = report.overall
+def headline(overall: Lift, holdout: float) -> str:
     tasks = overall.with_advice.tasks + overall.without_advice.tasks
-    if not tasks and not report.holdout:
+    if not tasks and not holdout:
         return (
             "The holdout is off, so keel cannot say whether advice helps. "
             "Set `Policy(holdout=0.1)` to withhold it from one task in ten."
         )
-    state = f"The holdout is {report.holdout * 100:g}%." if report.holdout else "The holdout is now off."
+    state = f"The holdout is {holdout * 100:g}%." if holdout else "The holdout is now off."
     if overall.verdict == "not_enough_runs" or overall.lift is None:
         return (
             f"There are not enough runs yet to say whether advice helps overall: {overall.with_advice.tasks:,} "

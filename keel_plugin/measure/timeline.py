@@ -1,7 +1,7 @@
 """Runs, changes and cost over time, in periods of equal length."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from itertools import pairwise
 from typing import Any
@@ -40,7 +40,6 @@ class Activity(Record):
 def timeline(
     runs: Iterable[Runs], decisions: Iterable[Row[Any]], spending: Iterable[Spending], today: date
 ) -> list[Activity]:
-    """By day, or by as many weeks as keep it within `MOST_PERIODS`. It runs up to today."""
     days: dict[int, Counter[str]] = defaultdict(Counter)
     for day, arm, outcome, count in runs:
         counts = days[day.toordinal()]
@@ -55,9 +54,26 @@ def timeline(
         counts["active_lines"] += active[decision.item_id] - was_active
     for spent in spending:
         days[spent.day.toordinal()]["tokens"] += spent.input_tokens + spent.output_tokens
+    return _periods(days, today)
+
+
+def of_totals(totals: Iterable[Row[Any]], today: date) -> list[Activity]:
+    """From the ledger's daily totals, which count reviewed runs, tokens and lines, and nothing else."""
+    days, lines = {}, 0
+    for row in totals:
+        before, lines = lines, lines if row.lines is None else row.lines
+        passed, failed = max(row.passed, 0), max(row.failed, 0)
+        runs = passed + failed + max(row.ungraded, 0)
+        days[row.day] = Counter(
+            runs=runs, passed=passed, failed=failed, tokens=row.tokens, active_lines=lines - before
+        )
+    return _periods(days, today)
+
+
+def _periods(days: Mapping[int, Counter[str]], today: date) -> list[Activity]:
+    """By day, or by as many weeks as keep it within `MOST_PERIODS`. It runs up to today."""
     if not days:
         return []
-
     first, last = min(days), max(*days, today.toordinal())
     length = 1
     if last - first >= MOST_PERIODS:

@@ -1,6 +1,7 @@
 """Words `Advice.explanation`: the nearest items, and why each was or was not shown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from keel_plugin.core.stored_item import Snapshot, StoredItem
 from keel_plugin.core.text import clipped
@@ -12,22 +13,32 @@ _NEAREST = 6
 _LIMITS = {"lesson": "max_lessons", "rule": "max_rules", "claim": "max_skills"}
 
 
-def explain(selection: Selection, shown: Sequence[StoredItem], arm: str, snapshot: Snapshot) -> str:
-    """`shown` is what was chosen, less what was withheld or did not fit."""
+class Considered(NamedTuple):
+    match: Match
+    shown: bool
+    reason: str
+
+
+def considered(
+    selection: Selection, shown: Sequence[StoredItem], arm: str, snapshot: Snapshot
+) -> Iterator[Considered]:
+    """The nearest items, best first. `shown` is what was chosen, less what was withheld or did not fit."""
     chosen, given = {entry.id for entry in selection.chosen}, {entry.id for entry in shown}
-    lines = []
     for place, match in enumerate(selection.matches):
-        entry = match.entry
-        if entry.id in given:
-            verdict = f"Shown: {_why_shown(match, selection)}"
-        elif entry.id in chosen:
-            verdict = f"Not shown: {WITHHELD.get(arm, 'it does not fit in `max_advice_chars`')}"
-        elif place < _NEAREST or entry.id in selection.hidden:
-            verdict = f"Not shown: {_why_not(match, selection, snapshot)}"
-        else:
-            continue
-        lines.append(f"{entry.id}  score {match.measure:.2f}, floor {match.floor:.2f}. {verdict}.")
-        lines.append(f"    {clipped(entry.text, 100)}")
+        if match.entry.id in given:
+            yield Considered(match, True, _why_shown(match, selection))
+        elif match.entry.id in chosen:
+            yield Considered(match, False, WITHHELD.get(arm, "it does not fit in `max_advice_chars`"))
+        elif place < _NEAREST or match.entry.id in selection.hidden:
+            yield Considered(match, False, _why_not(match, selection, snapshot))
+
+
+def explain(nearest: Sequence[Considered], snapshot: Snapshot) -> str:
+    lines = []
+    for match, shown, reason in nearest:
+        verdict = f"{'Shown' if shown else 'Not shown'}: {reason}"
+        lines.append(f"{match.entry.id}  score {match.measure:.2f}, floor {match.floor:.2f}. {verdict}.")
+        lines.append(f"    {clipped(match.entry.text, 100)}")
     if not lines:
         lines.append("The task is blank." if snapshot.active else "The memory has no active items.")
     if waiting := len(snapshot.entries) - len(snapshot.active):

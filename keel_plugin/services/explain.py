@@ -11,7 +11,7 @@ _MEANINGS = {
     "confirmed": "It is shown. Its check has passed with it applied; only a holdout can show that it helped.",
     "contradicted": "It is hidden, and the next pass of forgetting will archive it.",
 }
-_RELATIONS = {
+RELATIONS = {
     "taught": "taught it",
     "recurred": "showed the same again",
     "supported": "supported it",
@@ -67,7 +67,7 @@ def _evidence(cited: list[Evidence]) -> list[str]:
         result = {"pass": "passed", "fail": "failed"}.get(record.result, "was unresolved")
         said = f": {record.detail}" if record.detail else "."
         lines.append(
-            f'  {_day(record.at)}  Run {record.run_id} {_RELATIONS[record.relation]}. "{record.check}" {result}{said}'
+            f'  {_day(record.at)}  Run {record.run_id} {RELATIONS[record.relation]}. "{record.check}" {result}{said}'
         )
         if record.excerpt:
             lines.append(

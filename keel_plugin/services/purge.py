@@ -22,6 +22,7 @@ from keel_plugin.rules import follow_ups
 from keel_plugin.rules.decisive_line import decisive_lines
 from keel_plugin.services import rule_files
 from keel_plugin.services.distillation import refresh_targets
+from keel_plugin.skills import scan
 
 log = logging.getLogger("keel_plugin")
 
@@ -147,6 +148,7 @@ class _Purge:
             # Another run that says the same is a record in its own right.
             purge_queries.redact(connection, name, self._unshared(of_runs.phrases), in_runs=False)
         purge_queries.restart_reviews(connection, name)
+        key_values.drop(connection, name, scan.LATEST)  # It names learned skills.
 
         cleaned = [self._cleaned(entry, of_items, entry.id in touched) for entry in self._survivors()]
         changed = [entry for entry in cleaned if entry != self.entries[entry.id]]

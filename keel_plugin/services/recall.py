@@ -11,18 +11,20 @@ from keel_plugin.core.errors import InputError
 from keel_plugin.core.masking.secrets import mask_secrets
 from keel_plugin.core.records import Advice
 from keel_plugin.core.run_ids import new_run_id
-from keel_plugin.core.stored_item import Snapshot
+from keel_plugin.core.stored_item import Snapshot, StoredItem
 from keel_plugin.core.text import shortened
 from keel_plugin.core.tracing import span
 from keel_plugin.core.validation import as_name
 from keel_plugin.graphs.context import Namespace
 from keel_plugin.ledger import items, runs
 from keel_plugin.retrieval.advice_block import Blocks, compose
-from keel_plugin.retrieval.explanation import explain
+from keel_plugin.retrieval.explanation import Considered, considered, explain
 from keel_plugin.retrieval.selection import Selection
 from keel_plugin.rules import follow_ups
 from keel_plugin.rules.holdout import NO_FAMILY, held_out
 from keel_plugin.rules.tasks import KEPT_TASK_CHARS, task_key
+
+_NEAR_DRAFTS = 3
 
 
 def kept_task(task: str) -> str:
@@ -59,6 +61,7 @@ class Choice:
     advice: Advice
     opening: runs.Opening
     is_first_write: bool
+    nearest: Sequence[Considered] = ()
 
 
 def recall(
@@ -74,6 +77,14 @@ def recall(
         raise InputError(f"A task must be text, not {type(task).__name__}.")
     names = as_name("family", family), as_name("task_id", task_id), as_name("thread_id", thread_id)
     return answer(Request(space, task, new_run_id(), *names, peek=peek))
+
+
+def preview(space: Namespace, task: str, family: str | None) -> tuple[Choice, list[StoredItem]]:
+    """What a task would be shown, and the drafts that would fit it. It records nothing."""
+    family, snapshot = as_name("family", family), space.snapshot()
+    (choice,) = choose([Request(space, task, new_run_id(), family, peek=True)])
+    drafts = [entry for entry in snapshot.entries.values() if entry.status == "draft"]
+    return choice, space.retriever.nearest(snapshot, choice.opening.task, family, drafts, _NEAR_DRAFTS)
 
 
 def answer(request: Request) -> Advice:
@@ -132,16 +143,17 @@ def _choice(request: Request, snapshot: Snapshot, kept: str, selection: Selectio
         arm, blocks = "paused", Blocks()
     elif blocks.shown and not request.peek and held_out(snapshot.policy.holdout, namespace, key):
         arm, blocks = "held_out", Blocks()
+    nearest = list(considered(selection, blocks.shown, arm, snapshot))
     advice = Advice(
         run_id=request.run_id,
         items=[entry.as_item(None if request.peek else now) for entry in blocks.shown],
         text=blocks.text,
         before=blocks.before,
         after=blocks.after,
-        explanation=explain(selection, blocks.shown, arm, snapshot),
+        explanation=explain(nearest, snapshot),
     )
     shown = [entry.id for entry in blocks.shown]
     opening = runs.Opening(
         request.run_id, namespace, kept, key, request.thread_id, request.family, arm, now, shown
     )
-    return Choice(advice, opening, is_first_write=not snapshot.epoch)
+    return Choice(advice, opening, is_first_write=not snapshot.epoch, nearest=nearest)

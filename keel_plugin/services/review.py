@@ -39,7 +39,7 @@ def review_now(space: Namespace, episode: Episode, history: Sequence[BaseMessage
     with holding(space, lease):
         corrected = note_corrections(space, lease.run_id, retry_model=False)
         reviews = [_review(space, lease, retry_model=False)]
-    reviews += [_review_again(space, run_id) for run_id in corrected]
+    reviews += [review_again(space, run_id) for run_id in corrected]
     return Changes.total(reviews) if corrected else reviews[0]
 
 
@@ -49,10 +49,10 @@ def grade_now(space: Namespace, run_id: str, checks: Sequence[Check]) -> Changes
         home = runs.grade(space, run_id, checks)
     except NotFoundError:
         return None
-    return _review_again(home, run_id)
+    return review_again(home, run_id)
 
 
-def _review_again(space: Namespace, run_id: str) -> Changes:
+def review_again(space: Namespace, run_id: str) -> Changes:
     lease = queue.Lease(space.name, run_id, queue.new_owner())
     with space.ledger.write() as connection:
         queue.put(connection, space.name, run_id, lease.owner)

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from keel_plugin.core.errors import InputError
+from keel_plugin.core.errors import InputError, LedgerError
+from keel_plugin.core.records import Record
 from keel_plugin.graphs.context import Namespace
 from keel_plugin.ledger import key_values
 from keel_plugin.skills.usage import Skill, Window
@@ -16,6 +18,14 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 MAX_DAYS = 36_500
 _TOPIC = "scan"
+LATEST = "scan.latest"
+
+
+class LatestScan(Record):
+    """It holds no line of a log."""
+
+    at: datetime
+    scan: SkillScan
 
 
 @dataclass(frozen=True)
@@ -72,7 +82,20 @@ def run_scan(space: Namespace | None, settings: Settings) -> tuple[SkillScan, li
     state = invoke_isolated(
         skill_scan_graph(), {}, ScanRequest(settings.folders, settings.usage, window, space)
     )
+    if space and state["scan"].skills:
+        # Someone who may only read the ledger still gets a scan.
+        with suppress(LedgerError), space.ledger.write() as connection:
+            kept = LatestScan(
+                at=space.now(), scan=state["scan"].model_copy(update={"unreadable": [], "unmatched": []})
+            )
+            key_values.put(connection, space.name, LATEST, kept.model_dump(mode="json"))
     return state["scan"], state["skills"]
+
+
+def latest_scan(space: Namespace) -> LatestScan | None:
+    with space.ledger.read() as connection:
+        stored = key_values.get(connection, space.name, LATEST)
+    return None if stored is None else LatestScan.model_validate(stored)
 
 
 def _absolute(given: Any) -> list[str]:

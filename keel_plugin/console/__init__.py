@@ -1,0 +1,1 @@
+"""The console that `keel serve` opens."""

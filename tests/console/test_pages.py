@@ -1,0 +1,280 @@
+"""Each page's job, in headless Chromium."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from keel_plugin import Episode, Policy, scan_skills
+from keel_plugin.ledger import items
+from keel_plugin.memory import namespace_of
+from tests.runs import CENTS, REFUNDS, attempt, call, failed, passed, play, shown, status_of
+
+SECTIONS = ("Overview", "Inbox", "Memory", "Runs", "Try a task", "Forgetting")
+DATES = "Dates must be written in ISO form"
+MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}"
+
+
+def press(page, name, told):
+    with page.expect_navigation():
+        page.get_by_role("button", name=name, exact=True).click()
+    expect(page.locator(".message")).to_contain_text(told)
+
+
+def key(page, letter, told):
+    with page.expect_navigation():
+        page.keyboard.press(letter)
+    expect(page.locator(".message")).to_contain_text(told)
+
+
+@pytest.fixture
+def drafts(open_keel):
+    keel = open_keel(policy=Policy(require_approval=True))
+    for family, detail in (("sales", REFUNDS), ("tax", f"{CENTS}, always"), ("mail", DATES)):
+        play(keel, failed(detail), family=family)
+    return keel
+
+
+def test_each_empty_page_says_what_to_do(visit):
+    page = visit("Overview")
+    for name in SECTIONS:
+        page.get_by_role("link", name=name, exact=True).first.click()
+        expect(page.locator(".empty, .lead").first).to_be_visible()
+    assert "token" not in page.url
+
+
+def test_the_overview_counts_runs_and_leads_to_the_next_step(keel, modelled, reviewer, clock, visit):
+    reviewer.finds("fail")
+    reviewer.teaches(do=REFUNDS)
+    play(modelled, failed(REFUNDS))
+    clock.advance(days=2)
+    regraded = attempt(keel, failed())
+    keel.review(regraded)
+    keel.grade(regraded.id, passed())
+    keel.wait()
+    play(keel, passed())
+    play(keel, passed())
+    page = visit("Overview")
+    expect(page.locator("dd").nth(0)).to_contain_text("75%")
+    expect(page.locator("dd").nth(1)).to_contain_text("4 in the last 7 days")
+    expect(page.locator("dd").nth(3)).to_contain_text(f"{reviewer.calls} model calls")
+    expect(
+        page.get_by_role("img", name="Active lines over time. Latest: 2026-03-04: 1 lines")
+    ).to_be_visible()
+    expect(page.get_by_text("keel policy holdout=0.1")).to_be_visible()
+    page.get_by_role("link", name="Open the inbox").click()
+    expect(page.get_by_role("article", name="L-1")).to_contain_text(REFUNDS)
+
+
+def test_a_paused_family_is_resumed_from_the_overview(keel, visit):
+    play(keel, failed(REFUNDS))
+    with namespace_of(keel).ledger.write() as connection:
+        items.revise(connection, "default", paused=["sales"])
+    press(visit("Overview"), "Resume", "shown there again")
+    assert shown(keel) == ["L-1"]
+
+
+def test_the_inbox_is_worked_through_by_keyboard(drafts, visit):
+    page = visit("Inbox")
+    expect(page.get_by_role("article", name="L-3")).to_contain_text("SELECT SUM(amount)")
+    page.keyboard.press("j")
+    key(page, "a", "Approved L-3")
+    key(page, "r", "Rejected L-2")
+    key(page, "u", "Undone")
+    assert status_of(drafts, "L-2") == "draft"
+    for letter in "je":
+        page.keyboard.press(letter)
+    page.keyboard.press("Control+A")
+    page.keyboard.type("Leave refunds out, as a rule")
+    key(page, "Control+Enter", "Saved as L-4")
+    assert [item.text for item in drafts.items()] == [f"{DATES}.", "Leave refunds out, as a rule."]
+    key(page, "u", "Undone")
+    assert [status_of(drafts, item_id) for item_id in ("L-1", "L-4")] == ["draft", "replaced"]
+    for letter in "xjx":
+        page.keyboard.press(letter)
+    key(page, "a", "Approved L-2, L-1")
+    expect(page.get_by_text("Nothing waits for you")).to_be_visible()
+
+
+def test_undoing_a_rejection_of_many_lets_their_causes_in_again(drafts, clock, visit):
+    page = visit("Inbox")
+    press(page, "Reject selected", "Select some lines first")
+    page.get_by_label("Select all").check()
+    press(page, "Reject selected", "Rejected L-3, L-2, L-1")
+    assert play(drafts, failed(REFUNDS)).rejected
+    press(page, "Undo", "Undone")
+    clock.advance(days=100)
+    drafts.forget()
+    assert play(drafts, failed(REFUNDS)).inserted == ["L-4"]
+
+
+def test_undo_brings_back_what_an_approval_evicted(drafts, open_keel, visit):
+    open_keel(policy=Policy(line_budget=1)).approve("L-1")
+    page = visit("Inbox")
+    press(page, "Approve L-2", "keel retired L-1")
+    press(page, "Undo", "Undone")
+    assert shown(drafts) == ["L-1"] and status_of(drafts, "L-2") == "draft"
+
+
+def test_a_conflict_is_settled_in_the_inbox(keel, visit):
+    keel.add_lesson("listing orders", "Sort by date in ascending order.")
+    keel.add_lesson("listing orders", "Sort by date in descending order.")
+    keel.forget()
+    page = visit("Inbox")
+    expect(page.get_by_role("heading", name="Conflicts")).to_be_visible()
+    press(page, "Approve L-1", "Approved")
+    press(page, "Reject L-2", "Rejected")
+    assert [item.id for item in keel.items()] == ["L-1"]
+
+
+def test_lines_are_added_found_and_changed(keel, visit):
+    play(keel, failed(REFUNDS))
+    page = visit("Memory")
+    page.get_by_text("Add a line").click()
+    page.get_by_label("When").fill("mailing a client")
+    page.get_by_label("Do", exact=True).fill("be brief " * 60)
+    press(page, "Add", "at most 500 characters")
+    expect(page.get_by_label("When")).to_have_value("mailing a client")
+    page.locator("textarea[name=do]").fill("be brief")
+    press(page, "Add", "Added L-2")
+    page.get_by_label("Words").fill("CLIENT")
+    page.get_by_role("button", name="Search").click()
+    expect(page.locator(".line")).to_have_text(["When mailing a client. Do: be brief."])
+    press(page, "Pin L-2", "Pinned")
+    press(page, "Make standing L-2", "L-2")
+    assert keel.why("L-2").item.pinned and "L-2" in shown(keel)
+    press(page, "Retire L-2", "Retired")
+    expect(page.get_by_text("No line matches")).to_be_visible()
+    page.get_by_label("Status").select_option("retired")
+    page.get_by_role("button", name="Search").click()
+    press(page, "Restore L-2", "Restored as L-3")
+
+
+def test_a_line_shows_the_failing_step_beside_the_fix(keel, visit):
+    steps = call("bash", "Exit code 1\nModuleNotFoundError: No module named 'shop'", command="pytest")
+    play(keel, steps=steps + call("bash", "Exit code 0", command="PYTHONPATH=src pytest"))
+    page = visit("Memory")
+    page.get_by_role("link", name="L-1").click()
+    expect(page.locator(".repair .failed")).to_contain_text("No module named")
+    expect(page.locator(".repair .passed")).to_contain_text("PYTHONPATH=src pytest")
+    expect(page.get_by_text("Learned from a run")).to_be_visible()
+
+
+def test_a_run_is_read_and_graded(keel, visit):
+    play(keel, failed(REFUNDS))
+    play(keel, failed(DATES, name="dates"), family="mail")
+    keel.reject("L-2")
+    task = "Sum the revenue of May"
+    play(keel, failed(DATES, name="dates"), failed("Totals must be in euros", name="unit"), task=task)
+    page = visit("Runs")
+    page.get_by_role("link", name=task).click()
+    for text in (REFUNDS, "SELECT SUM(amount)", "learned here", "Refused: L-2 said the same"):
+        expect(page.get_by_role("main")).to_contain_text(text)
+    page.get_by_label("It failed").check()
+    page.get_by_label("What was wrong").fill("A total must name its period")
+    press(page, "Grade", "It taught L-4")
+    assert status_of(keel, "L-4") == "draft"
+
+
+def test_older_runs_are_on_the_next_page(keel, visit):
+    for number in range(55):
+        keel.review(Episode(id=f"a/{number:02}?", task=f"Task {number}", checks={"done": number != 2}))
+    page = visit("Runs")
+    page.get_by_role("link", name="Older runs").click()
+    expect(page.locator("a.plain")).to_have_text([f"Task {number}" for number in range(4, -1, -1)])
+    page.get_by_role("link", name="Failed").click()
+    page.get_by_role("link", name="Task 2").click()
+    expect(page.get_by_text("a/02?")).to_be_visible()
+
+
+def test_a_task_is_tried_and_nothing_is_recorded(drafts, visit):
+    drafts.approve("L-1")
+    drafts.approve("L-3")
+    runs = drafts.report().totals.runs
+    page = visit("Try a task")
+    page.get_by_label("Task", exact=True).fill("Sum the revenue of the orders")
+    page.get_by_label("Family").fill("sales")
+    page.get_by_role("button", name="Show the advice").click()
+    expect(page.get_by_role("region", name="Shown")).to_contain_text(REFUNDS)
+    expect(page.get_by_role("region", name="Near misses")).to_contain_text("It is for the family mail")
+    assert drafts.report().totals.runs == runs
+
+
+def test_what_goes_next_is_kept_and_the_archive_restored(keel, clock, visit, tmp_path):
+    keel.add_lesson("mailing", "be brief")
+    keel.retire(keel.add_lesson("filing", "go by date").id)
+    (tmp_path / "skills/notes").mkdir(parents=True)
+    (tmp_path / "skills/notes/SKILL.md").write_text("---\nname: notes\ndescription: Takes notes.\n---\n")
+    scan_skills(tmp_path / "skills", keel=keel)
+    clock.advance(days=58)
+    page = visit("Forgetting")
+    expect(page.get_by_role("region", name="Goes next")).to_contain_text("no use for 65 days")
+    expect(page.get_by_role("region", name="Skill scan")).to_contain_text("notes")
+    press(page, "Keep L-1", "Pinned L-1")
+    press(page, "Restore L-2", "Restored as L-3")
+    expect(page.get_by_text("Nothing is due")).to_be_visible()
+
+
+def test_the_second_of_two_people_is_told_and_keeps_what_they_typed(keel, serve, new_page):
+    keel.add_lesson("mailing", "be brief")
+    first, second, third = (new_page(link) for link in [serve().replace("/?", "/items/L-1?")] * 3)
+    for page, text in ((first, "be kind"), (second, "be plain")):
+        page.get_by_text("Edit L-1").click()
+        page.locator("textarea").fill(text)
+    press(first, "Save", "Saved as L-2")
+    press(second, "Save", "L-2 has taken its place")
+    expect(second.locator("textarea")).to_have_value("be plain")
+    expect(second.locator(".line")).to_contain_text("be kind")
+    press(third, "Retire L-1", "Your change was not made")
+    press(second, "Save", "Saved as L-3")
+    press(first, "Undo", "has changed since you read it")
+    assert [item.do for item in keel.items()] == ["be plain"]
+
+
+def test_a_change_stays_in_the_chosen_namespace(keel, visit):
+    keel.add_lesson("mailing", "be brief")
+    tenant = keel.with_namespace("acme / eu & co")
+    tenant.add_lesson("filing", "go by date")
+    page = visit("Memory")
+    page.get_by_label("Namespace").select_option(tenant.namespace)
+    page.get_by_role("button", name="Open").click()
+    page.get_by_role("link", name="L-1").click()
+    press(page, "Reject L-1", "Rejected")
+    assert (len(keel.items()), tenant.items()) == (1, [])
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_stored_text_stays_text_and_a_read_only_page_has_no_form_that_posts(keel, serve, new_page, read_only):
+    keel.with_namespace(MARKUP).add_lesson("mailing", "be brief")
+    episode = attempt(keel, failed(MARKUP, name=MARKUP, advice=f"Never {MARKUP}"), task=MARKUP, family=MARKUP)
+    keel.review(episode.model_copy(update={"id": MARKUP, "output": f"\u202e{MARKUP}"}))
+    keel.retire(keel.add_lesson(MARKUP, f'"{MARKUP}</textarea>').id)
+    page = new_page(link := serve(read_only=read_only))
+    paths = ["inbox?", "memory?status=all", "items/L-1?", "runs?", f"run?id={MARKUP}", f"try?task={MARKUP}"]
+    for path in [*paths, "forgetting?"]:
+        page.goto(link.replace("?token=secret", path))
+        expect(page.get_by_role("main")).to_contain_text(MARKUP)
+        assert page.locator("body img, body script").count() == 0 and "\u202e" not in page.content()
+        assert not (read_only and page.locator("form[method=post]").count())
+
+
+def test_the_demo_has_something_on_every_page_and_fits_a_narrow_window(new_page, tmp_path):
+    command = [sys.executable, "-m", "keel_plugin", "serve", "--demo", "--port", "0", "--no-open"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as served:
+        try:
+            link = served.stdout.readline().split()[-1]
+            page = new_page(link, viewport={"width": 360, "height": 700}, color_scheme="dark")
+            requests = []
+            page.on("request", lambda request: requests.append(request.url))
+            for path in ("?", "inbox", "memory", "items/L-3", "runs", "try?task=Total+revenue", "forgetting"):
+                assert page.goto(link.partition("?")[0] + path).status == 200
+                assert page.locator(".row, .event, dd").count() and not page.locator(".empty").count()
+                assert page.evaluate("document.documentElement.scrollWidth") == 360
+                controls = page.locator("input:not([type=hidden]), select, textarea")
+                assert controls.evaluate_all("all => all.every(one => one.labels.length || one.ariaLabel)")
+            assert all(url.startswith(link.partition("?")[0]) for url in requests)
+        finally:
+            served.send_signal(signal.SIGTERM)
+    assert served.returncode == 0 and list(tmp_path.iterdir()) == []
