@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
+from benchmarks.cached_embedder import remember_vectors
 from keel_plugin import Check, Episode, Keel, Policy
 from keel_plugin.memory import namespace_of
 
@@ -75,10 +76,18 @@ class Task:
     family_born: float
     text: str
     finding: str
-    true: frozenset[str]
+    facts: dict[str, str]
     luck: float
     one_off: str | None
     flaky: bool
+
+    @property
+    def true(self) -> frozenset[str]:
+        return frozenset(self.facts.values())
+
+
+def task_text(family: str, branch: int, topic: str) -> str:
+    return f"Prepare the {family} for branch {branch}, and mind the {topic}."
 
 
 def year(runs: int, scenario: Scenario, seed: int) -> Iterator[Task]:
@@ -110,9 +119,9 @@ def year(runs: int, scenario: Scenario, seed: int) -> Iterator[Task]:
             day=day,
             family=family.name,
             family_born=family.born,
-            text=f"Prepare the {family.name} for branch {chance.randrange(1, 4)}, and mind the {topic}.",
+            text=task_text(family.name, chance.randrange(1, 4), topic),
             finding=family.finding(topic),
-            true=frozenset(map(family.finding, family.facts)),
+            facts={topic: family.finding(topic) for topic in family.facts},
             luck=chance.random(),
             one_off=accident if chance.random() < scenario.one_off else None,
             flaky=chance.random() < scenario.flaky,
@@ -197,6 +206,7 @@ def main() -> None:
     parser.add_argument("--scenario", action="append", choices=SCENARIOS)
     parser.add_argument("--forgetting", action="append", choices=("on", "off"))
     given = parser.parse_args()
+    remember_vectors()
     print(
         "| Scenario | Forgetting | Passed | Stale advice | False lessons gone within 3 tasks | Most lines "
         "| Right advice in families of the last month |\n|---|---|---|---|---|---|---|"

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from keel_plugin.measure.report import Report
     from keel_plugin.memory import Keel
     from keel_plugin.roles.judge import judge
+    from keel_plugin.services.curator.training import Training
     from keel_plugin.services.distillation import Distillation
+    from keel_plugin.services.trials.results import Trial
 
 __all__ = [
     "Advice",
@@ -37,6 +39,8 @@ __all__ = [
     "KeelState",
     "Policy",
     "Report",
+    "Training",
+    "Trial",
     "checks_from_junit",
     "evaluate",
     "judge",
@@ -61,6 +65,8 @@ _HOMES = {
     "KeelState": "integrations.langgraph.nodes",
     "Policy": "core.policy",
     "Report": "measure.report",
+    "Training": "services.curator.training",
+    "Trial": "services.trials.results",
     "checks_from_junit": "formats.junit",
     "evaluate": "integrations.evaluate.runner",
     "judge": "roles.judge",

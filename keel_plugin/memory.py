@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from keel_plugin.core.checks import Checks
 from keel_plugin.core.policy import Policy
@@ -25,9 +25,13 @@ if TYPE_CHECKING:
 
     from keel_plugin.core.episode import Episode
     from keel_plugin.measure.report import Report
+    from keel_plugin.services.curator.training import Training
     from keel_plugin.services.distillation import Distillation
+    from keel_plugin.services.trials.results import Trial
 
 # What only a review or a job needs is imported inside its method, so that a first recall comes sooner.
+
+Task = TypeVar("Task")
 
 
 class Keel:
@@ -69,7 +73,7 @@ class Keel:
         chroma_tenant: str | None = None,
         chroma_database: str | None = None,
     ) -> None:
-        self._space = open_namespace(
+        space = open_namespace(
             location,
             namespace=namespace,
             model=model,
@@ -81,6 +85,10 @@ class Keel:
             chroma_tenant=chroma_tenant,
             chroma_database=chroma_database,
         )
+        self._attach(space)
+
+    def _attach(self, space: Namespace) -> None:
+        self._space = space
         self._retriever = self._space.retriever  # Made now, so that a bad argument is refused now.
         self._worker = Worker(self._space.resources)
         self._is_view = False
@@ -181,6 +189,36 @@ class Keel:
         from keel_plugin.services.distillation import distill
 
         return distill(self._space, logs, days=days, dry_run=dry_run)
+
+    def trial(
+        self,
+        agent: "Callable[[Task, Keel], Checks | Episode]",
+        tasks: Iterable[Task],
+        *,
+        items: Iterable[str] | None = None,
+        max_runs: int | None = None,
+        dry_run: bool = False,
+        restart: bool = False,
+    ) -> "Trial":
+        """Runs tasks with each line and without it, and retires the lines that harm or change nothing.
+
+        Args:
+            agent: As for `evaluate`. It is given a copy of this memory, which learns nothing.
+            tasks: As for `evaluate`.
+            items: The ids to try. Left out, every active line and draft.
+            max_runs: The most runs of the agent in this call. The same call goes on from there.
+            dry_run: Runs the tasks, and changes nothing.
+            restart: Leaves out the pairs of earlier trials, as after a change to the agent.
+        """
+        from keel_plugin.services.trials.runner import Options, trial
+
+        return trial(self._space, keel_on, agent, tasks, Options(items, max_runs, dry_run, restart))
+
+    def train(self, *, dry_run: bool = False) -> "Training":
+        """Trains the curator on this namespace's history. It is used only while it beats the fixed rules."""
+        from keel_plugin.services.curator.training import train
+
+        return train(self._space, dry_run=dry_run)
 
     def items(self, status: str = "active") -> list[Item]:
         """The items that are "active", "all" of them, or those of one status. Oldest first."""
@@ -289,6 +327,13 @@ class Keel:
 def namespace_of(keel: Keel) -> Namespace:
     """The handle that every function in `services/` takes. For keel's own command and adapters."""
     return keel._space
+
+
+def keel_on(space: Namespace) -> Keel:
+    """A `Keel` with a worker of its own, on a namespace that is open already."""
+    keel = Keel.__new__(Keel)
+    keel._attach(space)
+    return keel
 
 
 def worker_of(keel: Keel) -> Worker:

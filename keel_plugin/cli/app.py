@@ -23,6 +23,7 @@ from keel_plugin.cli import (
     options,
     report,
     skills,
+    worth,
 )
 from keel_plugin.cli.output import complain, say
 from keel_plugin.core.errors import KeelError
@@ -38,6 +39,7 @@ for group in (
     distill,
     skills,
     report,
+    worth,
     import_export,
     admin,
 ):

@@ -93,6 +93,8 @@ class Plan:
 
     def amend(self, entry: StoredItem) -> StoredItem:
         """Stores a change of counts or dates without adding an event to the item's history."""
+        if entry.trial and (before := self.entries.get(entry.id)) and before.text != entry.text:
+            entry = replace(entry, trial=None)
         self.changed[entry.id] = entry
         if entry.status == "retired":
             self.entries.pop(entry.id, None)

@@ -97,6 +97,14 @@ class Policy(BaseModel):
         default="Sun 09:00", description="When the weekly jobs run: in UTC, or as in 'Mon 07:30 Asia/Tokyo'."
     )
 
+    trial_pairs: int = Field(
+        default=30, ge=5, description="Fewest pairs on which a trial calls a line useless."
+    )
+    train_curator: bool = Field(
+        default=True,
+        description="Whether the curator is trained weekly, and used while it beats the fixed rules.",
+    )
+
     holdout: float = Field(default=0.0, ge=0, le=1, description="The share of tasks that get no advice.")
 
     @property

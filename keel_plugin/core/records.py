@@ -14,12 +14,23 @@ from keel_plugin.core.text import one_line
 Kind = Literal["lesson", "claim", "rule"]
 Status = Literal["draft", "provisional", "confirmed", "contradicted", "retired"]
 Reason = Literal[
-    "contradicted", "unused", "ignored", "merged", "replaced", "one_off", "budget", "manual", "rejected"
+    "contradicted",
+    "unused",
+    "ignored",
+    "merged",
+    "replaced",
+    "one_off",
+    "budget",
+    "manual",
+    "rejected",
+    "harmful",
+    "useless",
 ]
 LessonType = Literal["diagnostic", "corrective"]
 Section = Literal["applicability", "procedure", "verification", "limitations", "examples"]
 Verdict = Literal["supported", "contradicted", "ignored", "not_evaluable"]
 Relation = Literal["taught", "recurred", "supported", "contradicted", "ignored"]
+TrialVerdict = Literal["helps", "harmful", "useless", "undecided"]
 Operation = Literal["insert", "update", "delete"]
 
 ACTIVE: tuple[Status, ...] = ("provisional", "confirmed")
@@ -60,6 +71,21 @@ class Example(Record):
         return f"Example task: {self.task} {f'Call: {self.tool}({answer})' if self.tool else f'Answer: {answer}'}"
 
 
+class TrialResult(Record):
+    """A line's latest trial. Of `pairs` tasks, `gained` passed only with it, and `lost` only without."""
+
+    verdict: TrialVerdict
+    pairs: int
+    gained: int
+    lost: int
+    at: datetime
+
+    def __str__(self) -> str:
+        found = {"helps": ", so it helps", "harmful": ", so it harms", "useless": ", so it does not help"}
+        tasks = f"{self.pairs} task{'s' * (self.pairs != 1)}"
+        return f"it gained {self.gained} and lost {self.lost} of {tasks}{found.get(self.verdict, '')}"
+
+
 class Item(Record):
     """One line of memory. `evidence` holds its first and latest evidence."""
 
@@ -81,6 +107,7 @@ class Item(Record):
     section: Section | None = None
     tag: str | None = None
     example: Example | None = None
+    trial: TrialResult | None = None
 
 
 class Advice(Record):

@@ -17,6 +17,7 @@ from keel_plugin.core.records import (
     Reason,
     Section,
     Status,
+    TrialResult,
 )
 from keel_plugin.core.text import fingerprint, normalised
 from keel_plugin.core.validation import family_key
@@ -114,6 +115,12 @@ class StoredItem:
     confirmed_by: str | None = None
     """The run whose check confirmed it."""
 
+    taught_beside: int = 0
+    """How many items the run that taught it had been shown."""
+    trial: TrialResult | None = None
+    """The latest trial of its present words."""
+    kept_by_curator: bool = False
+
     vouched: bool = False
     """A person approved or restored it, so no model may merge it away or call it a one-off."""
 
@@ -138,6 +145,10 @@ class StoredItem:
     def answers_findings(self) -> bool:
         """Whether reviews know it by its cause: a lesson, or a rule that has taken a lesson's place."""
         return self.kind == "lesson" or (self.kind == "rule" and self.check is not None)
+
+    @property
+    def is_proven(self) -> bool:
+        return self.trial is not None and self.trial.verdict == "helps"
 
     @property
     def is_chosen(self) -> bool:
@@ -171,13 +182,24 @@ class StoredItem:
 
     @property
     def barred_marks(self) -> tuple[str, ...]:
-        """What its `bar` keeps out."""
-        return self.marks
+        """What its `bar` keeps out. A trial speaks of the line alone, so a better one for its cause may come."""
+        if self.retired_reason not in ("harmful", "useless"):
+            return self.marks
+        return self.own_marks[-1], *self._wording_marks[bool(self.revealed) :][:1]
 
     @property
     def possible_marks(self) -> tuple[str, ...]:
         """All under which it may have been barred."""
-        return self.marks
+        return *self.marks, *self._wording_marks
+
+    @property
+    def _wording_marks(self) -> tuple[str, ...]:
+        """For keel's own wording, which shows more as its finding recurs: without the numbers, and with them."""
+        if self.origin != "builtin" or not self.findings:
+            return ()
+        return tuple(
+            fingerprint("line", self.findings[0], self.fix, *numbers) for numbers in ((), self.numbers)
+        )
 
     @property
     def version(self) -> str:
@@ -205,6 +227,7 @@ class StoredItem:
             section=self.section,
             tag=self.tag,
             example=self.example,
+            trial=self.trial,
         )
 
 

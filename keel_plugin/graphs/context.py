@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cached_property, partial
@@ -17,9 +17,9 @@ from keel_plugin.core.fork_safety import ForkAware
 from keel_plugin.core.plan import Plan
 from keel_plugin.core.policy import Policy
 from keel_plugin.core.records import Changes
-from keel_plugin.core.stored_item import Snapshot
+from keel_plugin.core.stored_item import Snapshot, StoredItem
 from keel_plugin.core.validation import MAX_NAME, validated
-from keel_plugin.ledger import bars, faults, items, showings
+from keel_plugin.ledger import bars, curator, faults, items, showings
 from keel_plugin.ledger.database import Ledger
 from keel_plugin.roles.llm import Models
 from keel_plugin.rules import standing
@@ -35,7 +35,11 @@ WARNINGS_KEPT = 64
 
 
 class Resources(ForkAware):
-    """What a `Keel` and all its views share."""
+    """What a `Keel` and all its views share.
+
+    Attributes:
+        shown_in_trial: Set only in a trial's copy of a memory, which learns nothing. It gathers the ids shown.
+    """
 
     def __init__(
         self,
@@ -50,6 +54,7 @@ class Resources(ForkAware):
         self.models = models
         self.clock = clock or (lambda: datetime.now(UTC))
         self.policy = policy
+        self.shown_in_trial: set[str] | None = None
         self.adopted: set[str] = set()
         self._losses_seen = 0
         self.failed_jobs: dict[tuple[str, str], float] = {}
@@ -70,6 +75,10 @@ class Resources(ForkAware):
         with self._lock:
             self._snapshots[namespace] = snapshot
         return snapshot
+
+    def note_shown(self, entries: Iterable[StoredItem]) -> None:
+        if self.shown_in_trial is not None:
+            self.shown_in_trial.update(entry.id for entry in entries)
 
     def new_losses(self) -> list[str]:
         """Each loss of the ledger's file, once. The policy was lost with it, and is adopted again."""
@@ -196,7 +205,7 @@ class Namespace:
             standing.fit_cap(plan)
             if over_budget(plan):
                 plan.seen = {}
-                fit_budget(plan, showings.last_used(connection, self.name))
+                fit_budget(plan, showings.last_used(connection, self.name), curator.worth(connection, plan))
             items.apply(connection, plan)
 
     def plan(self, connection: Connection, run_id: str | None = None) -> Plan:

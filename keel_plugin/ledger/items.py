@@ -142,6 +142,12 @@ def find(connection: Connection, namespace: str, item_id: str) -> StoredItem | N
     return next(iter(_in_order(connection, rows)), None)
 
 
+def find_all(connection: Connection, namespace: str, ids: Iterable[str]) -> dict[str, StoredItem]:
+    wanted, rows = sorted(ids), select(_items.c.entry).where(_items.c.namespace == namespace)
+    batches = (rows.where(_items.c.id.in_(wanted[at : at + _BATCH])) for at in range(0, len(wanted), _BATCH))
+    return {entry.id: entry for batch in batches for entry in _in_order(connection, batch)}
+
+
 def archive(connection: Connection, namespace: str) -> list[StoredItem]:
     """Every retired item."""
     rows = select(_items.c.entry).where(_items.c.namespace == namespace, _items.c.status == "retired")

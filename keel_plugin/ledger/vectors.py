@@ -40,6 +40,13 @@ def load(
     return dict(rows)
 
 
+def copy(source: Connection, target: Connection, namespace: str) -> None:
+    for rows in source.execute(select(_table).where(_OWN), {"namespace": namespace}).partitions(
+        _LONGEST_LIST
+    ):
+        target.execute(_table.insert(), [row._asdict() for row in rows])
+
+
 def repair(connection: Connection, namespace: str, embedder: str, right: Mapping[str, bytes]) -> None:
     """Overwrites the vectors with these digests."""
     for digest, vector in right.items():

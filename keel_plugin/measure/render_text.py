@@ -146,8 +146,15 @@ def _items(report: ReportData) -> list[str]:
         family = f", {one_line(item.family)}" if item.family else ""
         times = counted(report.times_shown.get(item.id, 0), "time")
         lines += [f"  {item.id}  {item.status}{family}, shown {times}", f"    {one_line(item.text)}"]
+        lines += [f"      In a trial {item.trial}."] if item.trial else []
         lines += _evidence(item)
-    if unlisted := len(report.items) - len(live[:_ITEMS_LISTED]):
+    tried = [item for item in report.items if item.retired_reason in ("harmful", "useless")][-_ITEMS_LISTED:]
+    for item in tried:
+        lines += [
+            f"  {item.id}  retired as {item.retired_reason}: in a trial {item.trial}.",
+            f"    {one_line(item.text)}",
+        ]
+    if unlisted := len(report.items) - len(live[:_ITEMS_LISTED]) - len(tried):
         which = "more" if len(live) > _ITEMS_LISTED else "retired"
         lines.append(f"  Not listed: {unlisted:,} {which}. `keel list --status all` has them all.")
     return lines

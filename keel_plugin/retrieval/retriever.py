@@ -56,6 +56,12 @@ class Retriever(ForkAware):
         self._lock = threading.Lock()
         super().__init__()
 
+    def on(self, ledger: Ledger) -> "Retriever":
+        """One for another ledger, with the same embedder and an index in this process."""
+        other = Retriever(ledger)
+        other._chosen = self._chosen
+        return other
+
     def select_all(self, asked: Sequence[tuple[Snapshot, str, str | None]]) -> Iterator[Selection]:
         """The advice for each snapshot, task and family. Each embedder is called once."""
         wanted: dict[Embedder, dict[int, tuple[str, Template]]] = {}
@@ -113,6 +119,11 @@ class Retriever(ForkAware):
         """On the default embedder's scale."""
         vectors = self.embed(snapshot, [text, *others])
         return [float(value) for value in self._embedder(snapshot).scale(vectors[1:] @ vectors[0])]
+
+    def pairwise(self, snapshot: Snapshot, texts: Sequence[str]) -> Vectors:
+        """Each text's similarity to each, on the default embedder's scale."""
+        vectors = self.embed(snapshot, texts)
+        return self._embedder(snapshot).scale(vectors @ vectors.T)
 
     def embed(self, snapshot: Snapshot, texts: Sequence[str]) -> Vectors:
         """A unit vector for each text, from the namespace's embedder."""

@@ -13,6 +13,7 @@ from keel_plugin.roles.llm import Answer, Form, UnavailableError
 from keel_plugin.roles.model_session import ModelSession
 from keel_plugin.roles.prompts import fixed_text, render
 from keel_plugin.rules.distillation.gate import Clash, to_advice
+from keel_plugin.rules.distillation.grouping import Similarities, to_group
 from keel_plugin.rules.distillation.patterns import Pattern, merged
 
 
@@ -46,8 +47,8 @@ class Analysts:
         model_errors: Why the model gave no answer. After the first, it is not asked again.
     """
 
-    def __init__(self, session: ModelSession) -> None:
-        self.session = session
+    def __init__(self, session: ModelSession, similarities: Similarities) -> None:
+        self.session, self.similarities = session, similarities
         self.model_errors: list[str] = []
         self.rejected: list[Rejection] = []
 
@@ -55,6 +56,10 @@ class Analysts:
         """Finds the root causes of failures, or the practices of passes."""
         template = "success_analyst" if batch[0].passed else "error_analyst"
         return self._regroup(template, batch, [_record(pattern) for pattern in batch])
+
+    def confirm(self, group: Sequence[Pattern]) -> list[Pattern]:
+        """Words the rule for failures that look alike, or splits them."""
+        return self._regroup("group_analyst", group, [_record(pattern) for pattern in group])
 
     def merge(self, batch: Sequence[Pattern]) -> list[Pattern]:
         """Joins what different analysts, or earlier passes, found to be the same."""
@@ -83,7 +88,7 @@ class Analysts:
             if answer.form is None:
                 refused = [Rejection(proposal=f"the answer on {batch[0].tag}", reason=answer.problem)]
             else:
-                made, rest, refused = _read(answer.form, batch, fixed_text(template))
+                made, rest, refused = _read(answer.form, batch, fixed_text(template), self.similarities)
                 if made or not refused:
                     self.rejected += refused
                     return made + rest
@@ -108,7 +113,7 @@ class Analysts:
 
 
 def _read(
-    form: Groups, batch: Sequence[Pattern], prompt: str
+    form: Groups, batch: Sequence[Pattern], prompt: str, similarities: Similarities
 ) -> tuple[list[Pattern], list[Pattern], list[Rejection]]:
     """The groups that stand, the patterns that are in none, and what was refused."""
     left = dict(enumerate(batch, 1))
@@ -128,6 +133,7 @@ def _read(
             reason = "it joins rules that exist already"
         elif not known:
             reason = to_advice(advice, parts, prompt)
+        reason = reason or to_group(parts, one_line(group.cause[:200]), advice, similarities)
         if reason:
             refused.append(Rejection(proposal=clipped(mask_secrets(advice), 300), reason=reason))
             continue

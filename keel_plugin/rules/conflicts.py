@@ -86,7 +86,13 @@ def says_the_same(first: StoredItem, second: StoredItem) -> bool:
 
 
 def _usefulness(entry: StoredItem) -> tuple[bool, ...]:
-    return entry.is_chosen, bool(entry.fix), entry.lesson_type != "diagnostic", entry.kind == "rule"
+    return (
+        entry.is_chosen,
+        entry.is_proven,
+        bool(entry.fix),
+        entry.lesson_type != "diagnostic",
+        entry.kind == "rule",
+    )
 
 
 def support_rank(entry: StoredItem) -> tuple[bool, bool, int]:
@@ -160,7 +166,7 @@ def settle(plan: Plan, pairs: Iterable[tuple[str, str]]) -> None:
 
 def _weight(entry: StoredItem) -> tuple[int, ...]:
     # A person's approval outweighs support, or the next pass would undo it.
-    return (entry.pinned, entry.vouched, *support_rank(entry))
+    return (entry.pinned, entry.vouched, entry.is_proven, *support_rank(entry))
 
 
 _opposed = lru_cache(maxsize=16_384)(opposed)

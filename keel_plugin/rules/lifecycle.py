@@ -80,7 +80,11 @@ class Lifecycle:
             self.plan.reject(entry.text, why_barred(barred))
             return None
         entry = replace(
-            entry, family=self.run.family, sources=(self._task_text(SOURCE_CHARS),), first_seen=self.run.at
+            entry,
+            family=self.run.family,
+            sources=(self._task_text(SOURCE_CHARS),),
+            first_seen=self.run.at,
+            taught_beside=len(self.past.shown),
         )
         if barred:
             entry, draft_because = replace(entry, hold="retired", bar="draft"), why_barred(barred)

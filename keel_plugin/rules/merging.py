@@ -38,7 +38,7 @@ class Merger:
 
 
 def mergeable(entry: StoredItem) -> bool:
-    is_kept = entry.pinned or entry.vouched or entry.standing or entry.rival
+    is_kept = entry.pinned or entry.vouched or entry.standing or entry.rival or entry.is_proven
     return entry.kind == "lesson" and entry.active and not is_kept
 
 
@@ -164,7 +164,12 @@ def fold_equals(plan: Plan) -> None:
 def may_be_one_off(entry: StoredItem, now: datetime) -> bool:
     settled = entry.pinned or entry.vouched or entry.standing or entry.support > 0 or entry.origin == "merged"
     waited = now - entry.born_at >= TIME_TO_GAIN_SUPPORT
-    return entry.kind == "lesson" and entry.status == "provisional" and waited and not settled
+    return (
+        entry.kind == "lesson"
+        and entry.status == "provisional"
+        and waited
+        and not (settled or entry.is_proven)
+    )
 
 
 def objection_to_one_off(entry: StoredItem, quote: str) -> str | None:

@@ -133,6 +133,8 @@ def afresh(old: StoredItem) -> StoredItem:
         hold=None,
         bar=None,
         succeeded_by=None,
+        trial=None,
+        kept_by_curator=False,
         conflicts_with=(),
         confirmed_by=None,
         pinned=False,

@@ -52,7 +52,7 @@ def undo(space: Namespace, changes: Sequence[Change]) -> None:
         present = [find(connection, space, change.after.id) for change in changes]
         _need_unchanged(connection, space, present, {c.after.id: c.after.version for c in changes})
         edits.undo(plan, changes, present)
-    _follow(space, plan)
+    update_files(space, plan)
 
 
 def restore_unused(space: Namespace, since: datetime) -> list[Item]:
@@ -85,7 +85,7 @@ def _need_unchanged(
 def _decided(
     space: Namespace, plan: Plan, results: Sequence[StoredItem], found: Mapping[str, StoredItem]
 ) -> Decided:
-    _follow(space, plan)
+    update_files(space, plan)
     before = {**plan.snapshot.entries, **found}
     with space.ledger.read() as connection:
         return Decided(
@@ -94,7 +94,7 @@ def _decided(
         )
 
 
-def _follow(space: Namespace, plan: Plan) -> None:
+def update_files(space: Namespace, plan: Plan) -> None:
     """Rules are written into users' files too, and must leave them when they leave memory."""
     if any(entry.kind == "rule" for entry in plan.changed.values()):
         from keel_plugin.services.distillation import refresh_targets

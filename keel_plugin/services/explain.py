@@ -8,7 +8,7 @@ from keel_plugin.core.records import Event, Evidence, Explanation
 _MEANINGS = {
     "draft": "It is not shown yet. Its history says why, and `keel approve` makes it active.",
     "provisional": "It is shown, but no check has yet confirmed it on another task.",
-    "confirmed": "It is shown. Its check has passed with it applied; only a holdout can show that it helped.",
+    "confirmed": "It is shown. Its check has passed with it applied; only a trial can show that it helped.",
     "contradicted": "It is hidden, and the next pass of forgetting will archive it.",
 }
 RELATIONS = {
@@ -29,10 +29,12 @@ def as_text(explanation: Explanation) -> str:
         f"{item.id} is a {'pinned ' * item.pinned}{'standing ' * item.standing}{item.kind}{family}. It is {state}.",
         f"  {item.text}",
     ]
-    if item.kind == "rule" and item.status == "confirmed":
+    if (item.kind == "rule" or item.trial) and item.status == "confirmed":
         lines.append("It is shown.")
     else:
         lines.append(_MEANINGS.get(item.status, f"It is not shown. `keel restore {item.id}` brings it back."))
+    if item.trial:
+        lines.append(f"In its trial of {_day(item.trial.at)} {item.trial}.")
     if explanation.predecessors:
         lines.append(f"It comes from {', '.join(explanation.predecessors)}.")
     if explanation.successors:

@@ -13,8 +13,8 @@ from keel_plugin.core.records import Evidence
 from keel_plugin.core.stored_item import StoredItem, TaskText
 from keel_plugin.core.text import fingerprint, one_line
 from keel_plugin.graphs.context import Namespace
+from keel_plugin.ledger import curator, key_values, runs
 from keel_plugin.ledger import items as stored_items
-from keel_plugin.ledger import key_values, runs
 from keel_plugin.ledger import purge as purge_queries
 from keel_plugin.ledger.runs import StoredRun
 from keel_plugin.retrieval import features
@@ -148,6 +148,7 @@ class _Purge:
             # Another run that says the same is a record in its own right.
             purge_queries.redact(connection, name, self._unshared(of_runs.phrases), in_runs=False)
         purge_queries.restart_reviews(connection, name)
+        curator.save(connection, name, None)  # It was trained on what is now erased.
         key_values.drop(connection, name, scan.LATEST)  # It names learned skills.
 
         cleaned = [self._cleaned(entry, of_items, entry.id in touched) for entry in self._survivors()]

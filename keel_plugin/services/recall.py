@@ -143,6 +143,7 @@ def _choice(request: Request, snapshot: Snapshot, kept: str, selection: Selectio
         arm, blocks = "paused", Blocks()
     elif blocks.shown and not request.peek and held_out(snapshot.policy.holdout, namespace, key):
         arm, blocks = "held_out", Blocks()
+    request.space.resources.note_shown(blocks.shown)
     nearest = list(considered(selection, blocks.shown, arm, snapshot))
     advice = Advice(
         run_id=request.run_id,

@@ -69,6 +69,7 @@ def recall_fix(
             run.details.fixes |= {entry.id: place for entry in blocks.shown}
             runs.save(connection, run)
             showings.add(connection, space.name, run_id, [entry.id for entry in blocks.shown], now)
+        space.resources.note_shown(blocks.shown)
         annotate("run_id", run_id)
         annotate("items", len(blocks.shown))
         why_not = WITHHELD.get(arm, "it does not fit in `max_advice_chars`" if new else "this run has had it")

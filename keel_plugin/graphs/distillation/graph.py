@@ -1,8 +1,8 @@
 """The distillation graph.
 
-gather -+-> error analysts ---+-> collect -+-> judges -> gate
-        +-> success analysts -+     ^      |
-                                    +- mergers
+gather -+-> group analysts ---+-> collect -+-> judges -> gate
+        +-> error analysts ---+     ^      |
+        +-> success analysts -+     +- mergers
 """
 
 import operator
@@ -22,12 +22,14 @@ from keel_plugin.graphs.distillation.persistence import Gathered, Request
 from keel_plugin.roles.distillation import Analysts
 from keel_plugin.roles.model_session import ModelSession
 from keel_plugin.rules.distillation.gate import Clash, GateResult, instructs, meet, rule_from, supported
+from keel_plugin.rules.distillation.grouping import proposed_groups
 from keel_plugin.rules.distillation.patterns import Embed, Pattern, batches, similar_batches
 
 CONCURRENCY = 4
 MAX_LEVELS = 4
 MAX_WORDINGS = 1000
 
+_ANALYSTS = ("group_analyst", "error_analyst", "success_analyst")
 _Regrouped = tuple[int, Sequence[Pattern], Sequence[Pattern]]
 
 
@@ -59,11 +61,10 @@ def distillation_graph() -> CompiledStateGraph[Any, Request, Any, Any]:
     graph = StateGraph(DistillationState, context_schema=Request)
     graph.add_node(gather).add_node(collect).add_node(judge).add_node(gate)
     graph.add_node("error_analyst", analyse).add_node("success_analyst", analyse).add_node("merger", merge)
+    graph.add_node("group_analyst", confirm)
     graph.add_edge(START, "gather")
-    graph.add_conditional_edges(
-        "gather", _to_analysts, ["error_analyst", "success_analyst", "collect", "gate"]
-    )
-    for node in ("error_analyst", "success_analyst", "merger"):
+    graph.add_conditional_edges("gather", _to_analysts, [*_ANALYSTS, "collect", "gate"])
+    for node in (*_ANALYSTS, "merger"):
         graph.add_edge(node, "collect")
     graph.add_conditional_edges("collect", _to_mergers, ["merger", "judge", "gate"])
     graph.add_edge("judge", "gate").add_edge("gate", END)
@@ -74,12 +75,18 @@ def distillation_graph() -> CompiledStateGraph[Any, Request, Any, Any]:
 
 def gather(state: DistillationState, runtime: Runtime[Request]) -> DistillationState:
     found = persistence.gather(runtime.context)
-    analysts = Analysts(ModelSession(runtime.context.space.models, found.snapshot.policy.model_timeout))
+    space = runtime.context.space
+    session = ModelSession(space.models, found.snapshot.policy.model_timeout)
+    analysts = Analysts(session, partial(space.retriever.pairwise, found.snapshot))
     return {"gathered": found, "analysts": analysts, "patterns": found.patterns(), "level": 0}
 
 
 def analyse(state: _Batch) -> DistillationState:
     return _regrouped(state, state["analysts"].analyse)
+
+
+def confirm(state: _Batch) -> DistillationState:
+    return _regrouped(state, state["analysts"].confirm)
 
 
 def merge(state: _Batch) -> DistillationState:
@@ -117,9 +124,13 @@ def _to_analysts(state: DistillationState, runtime: Runtime[Request]) -> list[Se
         state["gathered"].problems.append(
             f"The model reads {MAX_WORDINGS:,} wordings in a pass, so {len(unread) - MAX_WORDINGS:,} wait for the next."
         )
-    found = batches(unread[:MAX_WORDINGS], _embed(state, runtime))
+    unread = unread[:MAX_WORDINGS]
+    earlier = [pattern for pattern in state["patterns"] if pattern.cause][-MAX_WORDINGS:]
+    groups = proposed_groups([*earlier, *unread], state["analysts"].similarities)
+    grouped = {pattern for group in groups for pattern in group}
+    found = batches((pattern for pattern in unread if pattern not in grouped), _embed(state, runtime))
     nodes = ["success_analyst" if batch[0].passed else "error_analyst" for batch in found]
-    return _sent(state, nodes, found) or "collect"
+    return _sent(state, ["group_analyst"] * len(groups) + nodes, groups + found) or "collect"
 
 
 def _to_mergers(state: DistillationState, runtime: Runtime[Request]) -> list[Send] | str:

@@ -73,6 +73,7 @@ def load_input(space: Namespace, lease: queue.Lease, retry_model: bool) -> Revie
     with space.ledger.read() as connection:
         stored = runs.get(connection, space.name, lease.run_id)
         waiting = stored is not None and stored.details.reviewed < stored.details.version
+        waiting = waiting and space.resources.shown_in_trial is None
         if stored is not None and waiting:
             run = _with_repairs(connection, stored, stored_run(connection, stored))
             shown = showings.of_runs(connection, space.name, stored.details.turns or [stored.id])

@@ -13,13 +13,12 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
-from keel_plugin.core.checks import Checks, Result, as_checks, outcome
+from keel_plugin.core import agent_tasks
+from keel_plugin.core.checks import Checks, Result
 from keel_plugin.core.episode import Episode
 from keel_plugin.core.errors import InputError
-from keel_plugin.core.masking.secrets import mask_secrets
 from keel_plugin.core.policy import Policy
-from keel_plugin.core.text import printable
-from keel_plugin.core.validation import as_name, family_key
+from keel_plugin.core.validation import family_key
 from keel_plugin.integrations.evaluate.journal import Journal
 from keel_plugin.integrations.evaluate.results import BASELINE, Attempt, Evaluation
 from keel_plugin.ledger import costs
@@ -69,7 +68,7 @@ def evaluate(
         policy: The policy that each arm starts from.
     """
     tasks = list(tasks)
-    named = [_named(task, number) for number, task in enumerate(tasks, 1)]
+    named = [agent_tasks.named(task, number) for number, task in enumerate(tasks, 1)]
     if not named:
         raise InputError("`evaluate` needs at least one task.")
     model = model or os.environ.get("KEEL_MODEL") or None
@@ -134,27 +133,13 @@ def _attempt(
         given = agent(task, keel)
     finally:
         _meter.reset(token)
-    if given is None or (isinstance(given, Mapping) and "messages" in given):
-        raise InputError('`agent` must return the task\'s checks, such as {"right_answer": True}.')
-    return outcome(given.checks if isinstance(given, Episode) else as_checks(given)), sum(meter.counts)
+    return agent_tasks.result_of(given), sum(meter.counts)
 
 
 def _review_tokens(keel: Keel) -> int:
     with namespace_of(keel).ledger.read() as connection:
         spent = costs.since(connection, keel.namespace, datetime.fromtimestamp(0, UTC))
     return spent["input_tokens"] + spent["output_tokens"]
-
-
-def _named(task: object, number: int) -> tuple[str, str]:
-    """A task's text, as it is stored, and its family."""
-    text, family = (
-        task.get(field) if isinstance(task, Mapping) else getattr(task, field, None)
-        for field in ("task", "family")
-    )
-    family = as_name("family", family)
-    if not isinstance(text, str) or not text.strip():
-        raise InputError(f'Task {number} needs a text, as in {{"task": "Sum the invoices"}}.')
-    return mask_secrets(printable(text)), family or ""
 
 
 def _chosen(arms: Iterable[str] | None, *, has_skills: bool) -> list[str]:

@@ -22,6 +22,8 @@ def why_no_rule(lessons: list[StoredItem]) -> str | None:
     for lesson in lessons:
         if lesson.is_chosen and lesson.active:
             return f"{lesson.id}, which a person chose, already answers it"
+        if lesson.is_proven and lesson.active:
+            return f"{lesson.id} already answers it, and a trial found that it helps"
         if lesson.hold in ("doubt", "flaky"):
             return f"later runs have set {lesson.id} aside, which says the same"
     return None
@@ -34,7 +36,7 @@ def replaceable(plan: Plan, rule: StoredItem) -> list[StoredItem]:
     lessons = [
         lesson
         for lesson in of_rule(plan, rule)
-        if rule.family_key in (None, lesson.family_key) and not lesson.is_chosen
+        if rule.family_key in (None, lesson.family_key) and not (lesson.is_chosen or lesson.is_proven)
         if lesson.active or lesson.hold in (None, "evidence")
     ]
     fix = rule.fix or (lessons[0].fix if lessons and not rule.is_chosen else "")

@@ -2,10 +2,12 @@
 
 from keel_plugin.services import distillation, forgetting
 from keel_plugin.services.background.scheduler import Job
+from keel_plugin.services.curator import training
 from keel_plugin.skills import scan
 
 JOBS = {
     "forget": Job(forgetting.run_scheduled, daily=True),
     "distill": Job(distillation.run_scheduled),
     "scan": Job(scan.run_scheduled),
+    "train": Job(training.run_scheduled),
 }

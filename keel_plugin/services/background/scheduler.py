@@ -39,7 +39,7 @@ class Done:
 def run_due(space: Namespace, schedule: Mapping[str, Job], *, retry: bool = False) -> list[Done]:
     """A job that fails is recorded and stays due. Unless `retry`, this process then leaves it for a while."""
     done = []
-    for name in _due(space, schedule):
+    for name in _due(space, schedule) if space.resources.shown_in_trial is None else ():
         key = (space.name, name)
         if retry or time.monotonic() >= space.resources.failed_jobs.get(key, 0):
             try:

@@ -1,0 +1,35 @@
+"""The tasks that `evaluate` and trials hand to an agent, and what it gives back."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from keel_plugin.core.checks import Result, as_checks, outcome
+from keel_plugin.core.episode import Episode
+from keel_plugin.core.errors import InputError
+from keel_plugin.core.masking.secrets import mask_secrets
+from keel_plugin.core.text import printable
+from keel_plugin.core.validation import as_name
+
+
+class NamedTask(NamedTuple):
+    """A task's text, as it is stored, and its family or ""."""
+
+    text: str
+    family: str
+
+
+def named(task: object, number: int) -> NamedTask:
+    text, family = (
+        task.get(field) if isinstance(task, Mapping) else getattr(task, field, None)
+        for field in ("task", "family")
+    )
+    family = as_name("family", family)
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f'Task {number} needs a text, as in {{"task": "Sum the invoices"}}.')
+    return NamedTask(mask_secrets(printable(text)), family or "")
+
+
+def result_of(given: object) -> Result:
+    if given is None or (isinstance(given, Mapping) and "messages" in given):
+        raise InputError('`agent` must return the task\'s checks, such as {"right_answer": True}.')
+    return outcome(given.checks if isinstance(given, Episode) else as_checks(given))

@@ -1,0 +1,1 @@
+"""Trains the curator on a namespace's own history."""

@@ -1,0 +1,1 @@
+"""Trials: the same tasks with a line and without it."""
