@@ -44,6 +44,11 @@ class Worth(NamedTuple):
     weight: float
 
 
+class Known(NamedTuple):
+    sample: Sample
+    worth: Worth
+
+
 class History:
     def __init__(self, runs: Sequence[PastRun], entries: Mapping[str, StoredItem]) -> None:
         self.runs, self.entries = runs, entries
