@@ -20,7 +20,14 @@ from keel_plugin import Check, Keel, Policy, evaluate
 from keel_plugin.integrations.evaluate.results import BASELINE, Attempt, Evaluation
 
 ANSWER_TOKENS, OPTIMISER_TOKENS = 110, 400
-POLICIES = {"keel": {}, "keel_examples": {"learn_examples": True}}
+POLICIES = {
+    "keel": {},
+    "keel_examples": {"learn_examples": True},
+    "keel_20_rules": {"learn_examples": True, "line_budget": 20, "train_curator": False},
+    "keel_20_curator": {"learn_examples": True, "line_budget": 20, "train_curator": True},
+}
+# A stream runs in under an hour, so this stands in for the weekly schedule.
+TRAIN_EVERY = 25
 
 log = logging.getLogger("streams")
 
@@ -54,6 +61,8 @@ def play(stream: str, options: argparse.Namespace) -> dict[str, list[Attempt]]:
     model = local_model(options.model, options.base_url, replies, ANSWER_TOKENS, stop=[";"])
 
     def agent(task: Task, keel: Keel | None) -> Check:
+        if keel and arm == "keel_20_curator" and (number := tasks.index(task)) % TRAIN_EVERY == 0:
+            log.info("After %d tasks: %s", number, keel.train())
         return task.check(answer(model, task, keel))
 
     rows = {}

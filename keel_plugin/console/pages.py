@@ -6,6 +6,7 @@ from keel_plugin.measure.overview import overview as read_overview
 from keel_plugin.measure.render_html import charts
 from keel_plugin.measure.report import departures
 from keel_plugin.services import item_details, items, run_details
+from keel_plugin.services.forgetting import next_evictions
 from keel_plugin.services.recall import preview
 from keel_plugin.skills.scan import latest_scan
 
@@ -27,7 +28,7 @@ def inbox() -> str:
     listed = [(group, entry) for group, entries in g.inbox.items() for entry in entries]
     start = _start() if _start() < len(listed) else 0
     shown = listed[start : start + INBOX_ROWS]
-    details = item_details.all_details(g.space, [entry for _, entry in shown])
+    details = item_details.in_brief(g.space, [entry for _, entry in shown])
     rows = [(group, its) for (group, _), its in zip(shown, details, strict=True)]
     more = start + INBOX_ROWS < len(listed)
     return render_template("inbox.html", rows=rows, start=start, size=INBOX_ROWS, more=more)
@@ -67,8 +68,8 @@ def item(item_id: str) -> str:
 @routes.get("/runs")
 def runs() -> str:
     outcome = request.args.get("outcome", "")
-    found = run_details.page(g.space, request.args.get("before", ""), ROWS + 1, outcome)
-    return render_template("runs.html", runs=found[:ROWS], more=len(found) > ROWS, outcome=outcome)
+    found, shown = run_details.page(g.space, request.args.get("before", ""), ROWS, outcome)
+    return render_template("runs.html", runs=found.runs, last=found.last, shown_to=shown, outcome=outcome)
 
 
 @routes.get("/run")
@@ -93,6 +94,7 @@ def forgetting() -> str:
     return render_template(
         "forgetting.html",
         departures=departures(g.space, g.snapshot, g.space.now()),
+        evictions=next_evictions(g.space),
         archive=items.page(g.space, items.Filter("retired"), 0, ARCHIVE_ROWS),
         latest=latest_scan(g.space),
     )

@@ -154,9 +154,13 @@ def archive(connection: Connection, namespace: str) -> list[StoredItem]:
     return _in_order(connection, rows)
 
 
-def latest_retired(connection: Connection, namespace: str) -> Iterator[StoredItem]:
-    """The archive, latest change first. It is read as it is asked for."""
+def latest_retired(connection: Connection, namespace: str, words: Iterable[str]) -> Iterator[StoredItem]:
+    """The archive, latest change first, read as it is asked for. It leaves out some items that lack a word."""
     rows = select(_items.c.entry, _items.c.status).where(_items.c.namespace == namespace)
+    # JSON escapes some symbols, and SQLite folds the case of ASCII alone.
+    rows = rows.where(
+        *(_items.c.entry.icontains(word) for word in words if word.isascii() and word.isalnum())
+    )
     rows = rows.order_by(_items.c.revision.desc(), _items.c.id.desc())
     # The status is tested here, or SQLite would take its index and sort the whole archive.
     with connection.execute(rows.execution_options(yield_per=100)) as found:

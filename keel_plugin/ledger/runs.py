@@ -205,22 +205,6 @@ def latest_passes(connection: Connection, namespace: str, most: int) -> tuple[da
     return tuple(row.opened_at for row in rows if row.outcome == "pass")[:most]
 
 
-def page(
-    connection: Connection, namespace: str, before: StoredRun | None, most: int, outcome: str = ""
-) -> list[StoredRun]:
-    """Newest first. The outcome "unresolved" takes in the runs that have not been reviewed."""
-    rows = select(_runs).where(_runs.c.namespace == namespace)
-    if before is not None:
-        rows = rows.where(
-            _runs.c.opened_at <= before.opened_at,
-            or_(_runs.c.opened_at < before.opened_at, _runs.c.id < before.id),
-        )
-    if outcome:
-        rows = rows.where(func.coalesce(_runs.c.outcome, "unresolved") == outcome)
-    rows = rows.order_by(_runs.c.opened_at.desc(), _runs.c.id.desc()).limit(most)
-    return [_stored(row) for row in connection.execute(rows)]
-
-
 def add_part(connection: Connection, run: StoredRun, part: dict[str, Any], now: datetime) -> None:
     """Adds to a transcript. A part has `messages`, and may have `task`, `output` and `requirements`."""
     connection.execute(

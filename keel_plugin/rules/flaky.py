@@ -7,7 +7,7 @@ from keel_plugin.core.validation import family_key
 from keel_plugin.rules.lifecycle import Lifecycle
 
 PASSES_BETWEEN = 3
-_TO_SET_ASIDE, _MOST = 2, 5
+_TO_SET_ASIDE, _MOST = 2, 8
 
 
 def weigh(lifecycle: Lifecycle, entry: StoredItem) -> StoredItem:

@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 
 from keel_plugin.core.errors import InputError
 from keel_plugin.core.records import Changes, Record
-from keel_plugin.core.stored_item import NEVER
+from keel_plugin.core.stored_item import NEVER, StoredItem
 from keel_plugin.core.tracing import span
 from keel_plugin.graphs.context import Namespace, log
-from keel_plugin.ledger import history, jobs, key_values, runs
+from keel_plugin.ledger import curator, history, jobs, key_values, runs, showings
+from keel_plugin.rules.eviction import fit_budget
 from keel_plugin.services.distillation import refresh_targets
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ NOTHING_CHANGED = (
     "If the agent still makes mistakes, make sure that its runs have checks that say what they found."
 )
 _TOPIC = "forgetting"
+_EVICTIONS_FORESEEN = 3
 
 
 class _Mark(Record):
@@ -104,6 +106,18 @@ def run_scheduled(space: Namespace) -> str | None:
     summary = "\n".join(describe(period))
     log.info("keel forgot in %s: %s", space.name, summary)
     return summary
+
+
+def next_evictions(space: Namespace) -> list[tuple[StoredItem, str]]:
+    """If the budget is full, the items that would go first to make room, each with the reason."""
+    with space.ledger.read() as connection:
+        plan = space.plan(connection)
+        if len(plan.active()) < (budget := plan.policy.line_budget):
+            return []
+        plan.policy = plan.policy.model_copy(update={"line_budget": max(budget - _EVICTIONS_FORESEEN, 0)})
+        fit_budget(plan, showings.last_used(connection, space.name), curator.worth(connection, plan))
+    evicted = (event for event in plan.changes().events if event.operation == "delete")
+    return [(plan.snapshot.entries[event.item_id], event.reason.partition(", and ")[2]) for event in evicted]
 
 
 def last_period(space: Namespace) -> Period | None:

@@ -39,12 +39,13 @@ class ItemDetails:
 
 def details(space: Namespace, item_id: str) -> ItemDetails:
     with space.ledger.read() as connection:
-        return _details(connection, space, find(connection, space, item_id))
+        return _details(connection, space, find(connection, space, item_id), _EVENTS, _SHOWINGS)
 
 
-def all_details(space: Namespace, entries: list[StoredItem]) -> list[ItemDetails]:
+def in_brief(space: Namespace, entries: list[StoredItem]) -> list[ItemDetails]:
+    """With only the latest event and the first, and no showings."""
     with space.ledger.read() as connection:
-        return [_details(connection, space, entry) for entry in entries]
+        return [_details(connection, space, entry, 1, 0) for entry in entries]
 
 
 def inbox(snapshot: Snapshot, now: datetime) -> dict[str, list[StoredItem]]:
@@ -62,11 +63,13 @@ def inbox(snapshot: Snapshot, now: datetime) -> dict[str, list[StoredItem]]:
     return groups
 
 
-def _details(connection: Connection, space: Namespace, entry: StoredItem) -> ItemDetails:
+def _details(
+    connection: Connection, space: Namespace, entry: StoredItem, most_events: int, most_showings: int
+) -> ItemDetails:
     cited = evidence.of_item(connection, space.name, entry.id, _EVIDENCE)
-    events = history.latest(connection, space.name, entry.id, _EVENTS)
+    events = history.latest(connection, space.name, entry.id, most_events)
     events += [event for event in history.first(connection, space.name, entry.id) if event not in events]
-    shown = showings.latest(connection, space.name, entry.id, _SHOWINGS)
+    shown = showings.latest(connection, space.name, entry.id, most_showings) if most_showings else []
     return ItemDetails(entry, _repair(cited), cited, events, shown)
 
 

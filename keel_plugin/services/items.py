@@ -78,7 +78,7 @@ def page(space: Namespace, wanted: Filter, start: int, most: int) -> list[Stored
         yield from live
         if wanted.reads_archive:
             with space.ledger.read() as connection:
-                yield from stored_items.latest_retired(connection, space.name)
+                yield from stored_items.latest_retired(connection, space.name, wanted.words.split()[:10])
 
     return list(islice(filter(wanted.takes, entries()), start, start + most))
 

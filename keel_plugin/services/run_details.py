@@ -10,7 +10,8 @@ from keel_plugin.core.errors import NotFoundError
 from keel_plugin.core.messages import as_messages
 from keel_plugin.core.stored_item import StoredItem
 from keel_plugin.graphs.context import Namespace
-from keel_plugin.ledger import evidence, history, items, runs, showings
+from keel_plugin.ledger import evidence, history, items, run_pages, runs, showings
+from keel_plugin.ledger.run_pages import Page
 from keel_plugin.ledger.runs import StoredRun
 from keel_plugin.rules.steps import Step, number_steps
 
@@ -33,14 +34,12 @@ class RunDetails:
     taught: list[Related]
 
 
-def page(space: Namespace, before: str, most: int, outcome: str) -> list[tuple[StoredRun, list[str]]]:
-    """The runs that came before the one with that id, newest first, each with the items that it was shown."""
+def page(space: Namespace, before: str, most: int, outcome: str) -> tuple[Page, dict[str, list[str]]]:
+    """The runs that came before the one with that id, and the items that each was shown."""
     with space.ledger.read() as connection:
-        found = runs.page(
-            connection, space.name, _find(connection, space, before) if before else None, most, outcome
-        )
-        shown = showings.by_run(connection, space.name, [run.id for run in found])
-    return [(run, shown.get(run.id, [])) for run in found]
+        after = _find(connection, space, before) if before else None
+        found = run_pages.page(connection, space.name, after, most, outcome)
+        return found, showings.by_run(connection, space.name, [run.id for run in found.runs])
 
 
 def details(space: Namespace, run_id: str) -> RunDetails:

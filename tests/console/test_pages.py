@@ -278,3 +278,13 @@ def test_the_demo_has_something_on_every_page_and_fits_a_narrow_window(new_page,
         finally:
             served.send_signal(signal.SIGTERM)
     assert served.returncode == 0 and list(tmp_path.iterdir()) == []
+
+
+def test_a_full_budget_shows_what_goes_first_and_a_line_shows_its_trial(open_keel, visit):
+    keel = open_keel(policy=Policy(line_budget=2))
+    play(keel, failed(REFUNDS))
+    play(keel, failed(DATES), family="mail")
+    tasks = [{"task": f"Sum month {number}", "family": "sales"} for number in range(6)]
+    keel.trial(lambda task, copy: bool(copy.recall(task["task"], family="sales").items), tasks)
+    rows = visit("Forgetting").get_by_role("region", name="First to make room").get_by_role("listitem")
+    expect(rows).to_contain_text([DATES, "trial: 6 gained, 0 lost of 6"])

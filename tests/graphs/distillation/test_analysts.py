@@ -119,3 +119,25 @@ def test_two_passes_at_once_make_one_rule(open_keel, log):
     logs, keels = log(WEEK), [open_keel(model=model) for _ in range(2)]
     with ThreadPoolExecutor() as pool:
         assert sorted(pool.map(lambda keel: keel.distill(logs).rules, keels)) == [0, 1]
+
+
+def test_embeddings_propose_the_group_so_that_a_model_that_agrees_with_anything_does_no_harm(open_keel, log):
+    def agree(messages):
+        lines = numbered(messages)
+        rule = FILL if "news" in lines[1] else "Fetch the feed again after a pause."
+        return {"groups": [{"numbers": list(lines), "cause": lines[1], "rule": rule}]}
+
+    keel = open_keel(model=ScriptedModel(script=agree), embeddings=None)
+    result = keel.distill(log(WEEK))
+    assert counts(result) == (5, 1, 2, 0)
+    assert [cited.run_id[-1] for cited in result.items[0].evidence] == ["1", "3", "5"]
+
+
+def test_failures_that_share_only_a_subject_make_no_rule(open_keel, log):
+    faults = ("had no date", "was sent twice", "used the wrong currency")
+    answer = {
+        "groups": [{"numbers": [1, 2, 3], "cause": "the invoice had no date", "rule": "Date each invoice."}]
+    }
+    keel = open_keel(model=ScriptedModel(script=lambda _: answer), embeddings=None)
+    result = keel.distill(log([f"[billing] ❌ the invoice {fault} — 2026-02-25" for fault in faults]))
+    assert result.rules == 0 and "one record only" in result.rejected[0].reason
