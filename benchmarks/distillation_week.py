@@ -49,7 +49,6 @@ WEEKS = {
         "the sports section was in French",
         "the news section repeated yesterday's stories",
     ),
-    # These were written after the thresholds and the prompt were chosen.
     "time zones": (
         "the meeting time was given in UTC, and the client is in Tokyo",
         "the invitation had no agenda",
@@ -70,6 +69,28 @@ WEEKS = {
         "the email went to the wrong person",
         "the attachment was too large",
         "the email was rude",
+    ),
+    # Nothing was tuned on these.
+    "units": (
+        "distances were given in miles, and the reader uses kilometres",
+        "the map image did not load",
+        "the route length was not in metric units",
+        "the greeting named the wrong city",
+        "miles again, it should have been km",
+    ),
+    "secrets": (
+        "an API key was printed in the build log",
+        "the cache was stale",
+        "the log output exposed the database password",
+        "the job was cancelled by a colleague",
+        "credentials were written to the logs in plain text",
+    ),
+    "control: slides": (
+        "the slides were in the wrong order",
+        "the projector would not connect",
+        "the slides used last year's logo",
+        "the speaker notes were lost",
+        "the slides had a spelling mistake",
     ),
 }
 

@@ -16,7 +16,7 @@ REMARK = "it holds a person's own words, which only `keel approve` may show to o
 
 def why_barred(barred: Barred) -> str:
     if barred.bar == "draft":
-        return f"a person retired or edited {barred.item_id}, which said the same or had the same cause"
+        return f"a person retired or edited a line with the same words or cause (see {barred.item_id})"
     return f"{barred.item_id} said the same or had the same cause, and is kept out until a person restores it"
 
 

@@ -74,7 +74,7 @@ def test_what_was_retired_returns_only_as_a_draft(keel, clock):
     keel.retire("L-1")
     fail_again(keel, clock)
     assert advice(keel) == "" and status_of(keel, "L-2") == "draft"
-    assert "a person retired or edited L-1" in str(keel.why("L-2"))
+    assert "(see L-1)" in str(keel.why("L-2")) and len(keel.items("all")) == 2
     keel.approve("L-2")
     assert shown(keel) == ["L-2"]
 

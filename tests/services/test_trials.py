@@ -118,14 +118,29 @@ def test_a_trial_does_not_undo_a_persons_retirement(taught):
     assert "approval" in taught.trial(helped(), TASKS).lines[0].outcome and shown(taught) == []
 
 
+@pytest.mark.parametrize("hard", ["none", "7"])
 @pytest.mark.parametrize("dry_run", [False, True])
-def test_of_two_lines_that_help_alike_one_stays(taught, dry_run):
+def test_of_two_lines_that_help_alike_one_stays(taught, dry_run, hard):
     taught.add_lesson(
         "summing revenue", "subtract what was paid back, as refunds are no income", family="sales"
     )
-    trial = taught.trial(helped(), TASKS, dry_run=dry_run)
+    agent = helped()
+    trial = taught.trial(
+        lambda task, keel: agent(task, keel) == passed() and hard not in task["task"], TASKS, dry_run=dry_run
+    )
     assert [line[:2] for line in summary(trial)] == [("L-1", "useless"), ("L-2", "helps")]
     assert [item.trial is None for item in taught.items()] == ([True, True] if dry_run else [False])
+
+
+@pytest.mark.parametrize("max_runs", [None, 62])
+def test_a_line_whose_gain_a_harmful_one_hid_is_tried_again(taught, max_runs):
+    taught.add_lesson("summing revenue", "count each order twice", family="sales")
+    agent = Agent(lambda advice: REFUNDS in advice and "twice" not in advice)
+    trial = taught.trial(agent, TASKS, max_runs=max_runs)
+    if max_runs:
+        assert "It stays until" in trial.lines[0].outcome and len(taught.items()) == 2
+        trial = taught.trial(agent, TASKS)
+    assert [line[:2] for line in summary(trial)] == [("L-1", "helps"), ("L-2", "harmful")]
 
 
 def test_it_resumes_after_its_limit_or_an_error_and_repeats_no_pair(taught, clock):

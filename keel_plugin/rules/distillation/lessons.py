@@ -24,6 +24,8 @@ def why_no_rule(lessons: list[StoredItem]) -> str | None:
             return f"{lesson.id}, which a person chose, already answers it"
         if lesson.is_proven and lesson.active:
             return f"{lesson.id} already answers it, and a trial found that it helps"
+        if lesson.hold == "retired":
+            return f"{lesson.id}, which says the same, already waits for a person"
         if lesson.hold in ("doubt", "flaky"):
             return f"later runs have set {lesson.id} aside, which says the same"
     return None

@@ -1,36 +1,36 @@
-"""Tries lines one at a time. Each verdict is in force for the next, so two lines that say the same do not both go."""
+"""Tries lines one at a time, and acts on their verdicts.
+
+A harmful line can hide what another gains, and two lines that help alike each look useless beside the other. So
+useless lines are retired last and one by one, and the lines that were shown beside a retired one are tried again.
+"""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
-from keel_plugin.core.agent_tasks import result_of
-from keel_plugin.core.checks import Result
 from keel_plugin.core.errors import InputError
 from keel_plugin.core.plan import Plan
 from keel_plugin.core.records import Item, TrialResult
 from keel_plugin.core.stored_item import StoredItem
 from keel_plugin.graphs.context import Namespace
+from keel_plugin.ledger.items import find_all
 from keel_plugin.rules import trials
 from keel_plugin.services.decisions import update_files
 from keel_plugin.services.items import find
-from keel_plugin.services.recall import recall
-from keel_plugin.services.trials import copies, pairs
+from keel_plugin.services.trials import pairs
+from keel_plugin.services.trials.arms import Agent, Arms, Open
 from keel_plugin.services.trials.pairs import Pairs
 from keel_plugin.services.trials.results import Trial, TriedLine
-from keel_plugin.services.trials.tasks import Task, Tasks
+from keel_plugin.services.trials.tasks import Tasks
 
 log = logging.getLogger("keel_plugin.trial")
 
 # The tasks come nearest first, so after this many in a row that would not be shown a line, few others would.
 _MISSES_TO_STOP = 50
 _UNSHOWN_TO_STOP = 3
-
-Agent = Callable[[Any, Any], object]
-Open = Callable[[Namespace], AbstractContextManager[object]]
-"""Gives the `Keel` for a copy of the memory."""
+_LIMIT = "The limit on runs came first."
 
 
 @dataclass(frozen=True)
@@ -44,19 +44,15 @@ class Options:
     on_pair: Callable[[str, TrialResult], object] = lambda *_: None
 
 
-@dataclass(frozen=True)
-class _Arm:
-    space: Namespace
-    keel: object
+@dataclass
+class _Tried:
+    """`outcome` says why the answer is not clear, or what became of the line. `after` is set once it is settled."""
 
-    def would_show(self, entry: StoredItem, task: Task) -> bool:
-        advice = recall(self.space, task.text, family=task.family, peek=True)
-        return any(item.id == entry.id for item in advice.items)
-
-    def run(self, agent: Agent, task: Task) -> tuple[Result, set[str]]:
-        """The result, and the items that the agent was really shown."""
-        shown = self.space.resources.shown_in_trial = set()
-        return result_of(agent(task.given, self.keel)), shown
+    entry: StoredItem
+    done: Pairs
+    result: TrialResult
+    outcome: str
+    after: StoredItem | None = None
 
 
 def trial(
@@ -70,9 +66,10 @@ def trial(
         raise InputError("A trial needs at least one task.")
     entries = _chosen(space, options.items)
     with ExitStack() as stack:
-        runner = _Runner(space, agent, listed, options, lambda: stack.enter_context(_arms(space, open_keel)))
-        lines = [line for entry in entries if (line := runner.try_line(entry))]
-    return Trial(lines=lines, runs=runner.runs, finished=not runner.cut_short, dry_run=options.dry_run)
+        runner = _Runner(space, agent, listed, options, Arms(space, open_keel, stack))
+        tried = runner.try_all(entries)
+    lines = [_line(tried[entry.id], listed) for entry in entries if entry.id in tried]
+    return Trial(lines=lines, runs=runner.runs, finished=not runner.unfinished, dry_run=options.dry_run)
 
 
 def _chosen(space: Namespace, items: Iterable[str | Item] | None) -> list[StoredItem]:
@@ -94,124 +91,146 @@ def _chosen(space: Namespace, items: Iterable[str | Item] | None) -> list[Stored
     return list(entries.values())
 
 
-@contextmanager
-def _arms(space: Namespace, open_keel: Open) -> Iterator[tuple[_Arm, _Arm]]:
-    snapshot = space.snapshot()
-    with ExitStack() as stack:
-        both = [stack.enter_context(copies.copy_of(space, snapshot)) for _ in range(2)]
-        first, second = (_Arm(copy, stack.enter_context(open_keel(copy))) for copy in both)
-        yield first, second
-
-
 class _Runner:
-    """The two copies of the memory are made when the first line needs them."""
+    def __init__(self, space: Namespace, agent: Agent, tasks: Tasks, options: Options, arms: Arms) -> None:
+        self.space, self.agent, self.tasks, self.options, self.arms = space, agent, tasks, options, arms
+        self.runs = 0
+        self.unfinished: set[str] = set()
+        self._waiting: deque[StoredItem] = deque()
+        self._tried: dict[str, _Tried] = {}
+        self._retired: set[str] = set()
+        self._enough = space.snapshot().policy.trial_pairs
 
-    def __init__(
-        self,
-        space: Namespace,
-        agent: Agent,
-        tasks: Tasks,
-        options: Options,
-        open_arms: Callable[[], Sequence[_Arm]],
-    ) -> None:
-        self.space, self.agent, self.tasks, self.options = space, agent, tasks, options
-        self.runs, self.cut_short = 0, False
-        self._open_arms = open_arms
-        self._arms: Sequence[_Arm] = ()
-        self._settled: list[StoredItem] = []
+    def try_all(self, entries: list[StoredItem]) -> dict[str, _Tried]:
+        """Leaves out the lines that it did not reach, or that have gone since it began."""
+        self._waiting.extend(entries)
+        self._try_waiting()
+        while useless := self._next_useless():
+            self._settle(useless)
+            self._try_waiting()
+        for one in list(self._tried.values()):
+            if one.result.verdict == "useless" and one.after is None:
+                one.outcome = "It stays until the lines that were shown beside it have been tried."
+            elif one.result.pairs:
+                self._settle(one)
+        return self._tried
 
-    def try_line(self, chosen: StoredItem) -> TriedLine | None:
-        """None for a line that the trial did not reach, or that has gone since it began."""
-        entry, enough = self.space.snapshot().entries.get(chosen.id), self.space.snapshot().policy.trial_pairs
+    def _try_waiting(self) -> None:
+        while self._waiting:
+            if one := self._try(self._waiting.popleft()):
+                self._tried[one.entry.id] = one
+                # Where every task passed with the line, no harmful line was hiding anything.
+                is_sure = one.result.verdict == "useless" and not one.done.failures
+                if is_sure or one.result.verdict in ("helps", "harmful"):
+                    self._settle(one)
+
+    def _next_useless(self) -> _Tried | None:
+        unsettled = (
+            one for one in self._tried.values() if one.after is None and one.result.verdict == "useless"
+        )
+        return next((one for one in unsettled if one.done.beside.isdisjoint(self.unfinished)), None)
+
+    def _try(self, chosen: StoredItem) -> _Tried | None:
+        entry = self.space.snapshot().entries.get(chosen.id)
         if entry is None or entry.status == "contradicted":
             if chosen.status != "retired" or chosen.trial is None:
                 return None
-            return self._line(chosen, chosen.trial, pairs.load(self.space, chosen), "It was retired.")
-        done = Pairs(self.space.now()) if self.options.restart else pairs.load(self.space, entry)
-        why_unclear = (
-            self._run_pairs(entry, done, enough) if done.result(enough).verdict == "undecided" else ""
+            return _Tried(chosen, pairs.load(self.space, chosen), chosen.trial, "It was retired.", chosen)
+        done = self._pairs_so_far(entry)
+        why_unclear = self._run_pairs(entry, done) if done.result(self._enough).verdict == "undecided" else ""
+        result = done.result(self._enough)
+        self.arms.set(entry, shown=entry.active)
+        if why_unclear == _LIMIT:
+            self.unfinished.add(entry.id)
+        return (
+            None if why_unclear == _LIMIT and not result.pairs else _Tried(entry, done, result, why_unclear)
         )
-        result = done.result(enough)
-        if self.cut_short and not result.pairs:
-            return None
-        after = self._settle(entry, result) if result.pairs else entry
-        self._settled.append(after)
-        line = self._line(
-            entry, result, done, why_unclear or _outcome(entry, after, result, self.options.dry_run)
-        )
-        log.info("%s", line)
-        return line
 
-    def _run_pairs(self, entry: StoredItem, done: Pairs, enough: int) -> str:
+    def _pairs_so_far(self, entry: StoredItem) -> Pairs:
+        """Pairs run beside a line that a trial has since retired count only if they showed that this one helps."""
+        done = pairs.load(self.space, entry)
+        with self.space.ledger.read() as connection:
+            beside = find_all(connection, self.space.name, done.beside).values()
+        is_spoiled = any(
+            other.id in self._retired or other.retired_reason in ("harmful", "useless") for other in beside
+        )
+        if self.options.restart or (is_spoiled and done.result(self._enough).verdict != "helps"):
+            return Pairs(self.space.now())
+        return done
+
+    def _run_pairs(self, entry: StoredItem, done: Pairs) -> str:
         """Returns why the answer is not clear, or ""."""
+        if self.unfinished:
+            return _LIMIT
         misses = unshown = 0
-        tasks = [] if self.cut_short else self.tasks.for_line(self.space.snapshot(), entry)
-        for task in (task for task in tasks if task.key not in done.changes):
-            if len(done.changes) >= trials.MOST_PAIRS * enough:
+        for task in (
+            t for t in self.tasks.for_line(self.space.snapshot(), entry) if t.key not in done.changes
+        ):
+            if len(done.changes) >= trials.MOST_PAIRS * self._enough:
                 return "Any effect is too small to tell."
-            if self.options.max_runs is not None and self.runs + 2 > self.options.max_runs:
-                self.cut_short = True
-            if self.cut_short or misses == _MISSES_TO_STOP:
+            misses = 0 if self.arms.would_show(entry, task) else misses + 1
+            if misses == _MISSES_TO_STOP:
                 break
-            with_it, without = self._arms_for(entry)
-            misses = 0 if with_it.would_show(entry, task) else misses + 1
             if misses:
                 continue
+            if self.options.max_runs is not None and self.runs + 2 > self.options.max_runs:
+                return _LIMIT
             # The order takes turns, in case a task's second run is easier.
-            order = (with_it, without) if len(done.changes) % 2 == 0 else (without, with_it)
-            ran = {id(arm): arm.run(self.agent, task) for arm in order}
-            (result, shown), (other, _) = ran[id(with_it)], ran[id(without)]
+            pair = self.arms.run(self.agent, entry, task, with_it_first=len(done.changes) % 2 == 0)
             self.runs += 2
-            unshown = 0 if entry.id in shown else unshown + 1
+            unshown = 0 if entry.id in pair.shown else unshown + 1
             if unshown == _UNSHOWN_TO_STOP:
                 return "The agent was not shown it. Does it recall from the `Keel` that it is given?"
             if unshown:
                 continue
-            is_graded = "unresolved" not in (result, other)
-            done.changes[task.key] = (result == "pass") - (other == "pass") if is_graded else None
-            done.at = self.space.now()
+            done.add(task.key, pair.with_it, pair.without, pair.shown - {entry.id}, self.space.now())
             if not self.options.dry_run:
                 pairs.save(self.space, entry, done)
-            so_far = done.result(enough)
+            so_far = done.result(self._enough)
             log.info("%s: %s", entry.id, so_far)
             self.options.on_pair(entry.id, so_far)
             if so_far.verdict != "undecided":
                 return ""
-        if self.cut_short:
-            return "The limit on runs came first."
         return "It needs more tasks that would be shown it, and did not teach it."
 
-    def _arms_for(self, entry: StoredItem) -> Sequence[_Arm]:
-        if not self._arms:
-            self._arms = self._open_arms()
-            for arm in self._arms:  # An agent waits only so long for its first advice.
-                arm.space.retriever.warm(arm.space.snapshot(), index=False)
-        for arm, shown in zip(self._arms, (True, False), strict=True):
-            for earlier in self._settled:
-                copies.show(arm.space, earlier, earlier.active)
-            copies.show(arm.space, entry, shown)
-        self._settled = []
-        return self._arms
-
-    def _settle(self, entry: StoredItem, result: TrialResult) -> StoredItem:
+    def _settle(self, one: _Tried) -> None:
+        if one.after is not None:
+            return
         if self.options.dry_run:
-            return trials.settle(Plan(self.space.snapshot(), self.space.now()), entry, result)
-        with self.space.change() as (plan, _):
-            # A person or a review may have changed it meanwhile.
-            present = plan.entries.get(entry.id)
-            if present and present.text == entry.text and present.status != "contradicted":
-                trials.settle(plan, present, result)
-        update_files(self.space, plan)
-        return plan.changed.get(entry.id, present or entry)
+            one.after = trials.settle(Plan(self.space.snapshot(), self.space.now()), one.entry, one.result)
+        else:
+            with self.space.change() as (plan, _):
+                # A person or a review may have changed it meanwhile.
+                present = plan.entries.get(one.entry.id)
+                if present and present.text == one.entry.text and present.status != "contradicted":
+                    trials.settle(plan, present, one.result)
+            update_files(self.space, plan)
+            one.after = plan.changed.get(one.entry.id, present or one.entry)
+        one.outcome = one.outcome or _outcome(one.entry, one.after, one.result, self.options.dry_run)
+        self.arms.set(one.after, shown=one.after.active)
+        if one.after.status == "retired":
+            self._retired.add(one.after.id)
+            self._try_again_beside(one)
 
-    def _line(self, entry: StoredItem, result: TrialResult, done: Pairs, outcome: str) -> TriedLine:
-        gained, lost = (
-            [t.text for t in self.tasks.all if done.changes.get(t.key) == change] for change in (1, -1)
-        )
-        counts = result.model_dump(exclude={"at"})
-        return TriedLine(
-            item_id=entry.id, text=entry.text, gained_tasks=gained, lost_tasks=lost, outcome=outcome, **counts
-        )
+    def _try_again_beside(self, gone: _Tried) -> None:
+        for other in [each for each in self._tried.values() if each.after is None]:
+            may_change = other.result.verdict == "useless" or gone.result.verdict == "harmful"
+            if may_change and gone.entry.id in other.done.beside:
+                self._waiting.append(self._tried.pop(other.entry.id).entry)
+
+
+def _line(one: _Tried, tasks: Tasks) -> TriedLine:
+    gained, lost = (
+        [t.text for t in tasks.all if one.done.changes.get(t.key) == change] for change in (1, -1)
+    )
+    return TriedLine(
+        item_id=one.entry.id,
+        text=one.entry.text,
+        gained_tasks=gained,
+        lost_tasks=lost,
+        outcome=one.outcome,
+        **one.result.model_dump(exclude={"at"}),
+    )
 
 
 def _outcome(before: StoredItem, after: StoredItem, result: TrialResult, dry_run: bool) -> str:

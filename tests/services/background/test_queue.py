@@ -174,8 +174,8 @@ def test_each_job_is_due_once_and_a_missed_one_is_made_up_once(keel, clock):
     play(keel)  # On a Monday at noon.
     assert (due(hours=0), due(hours=1), due(days=1)) == (["forget"], [], ["forget"])
     assert due(days=4, hours=19) == ["forget"]
-    assert due(hours=1) == ["distill", "scan"]
-    assert (due(days=30), due(hours=1)) == (["forget", "distill", "scan"], [])
+    assert due(hours=1) == ["distill", "scan", "train"]
+    assert (due(days=30), due(hours=1)) == (["forget", "distill", "scan", "train"], [])
     assert due(days=-400)[0] == "forget"
 
 
