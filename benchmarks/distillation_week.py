@@ -70,7 +70,6 @@ WEEKS = {
         "the attachment was too large",
         "the email was rude",
     ),
-    # Nothing was tuned on these.
     "units": (
         "distances were given in miles, and the reader uses kilometres",
         "the map image did not load",
@@ -91,6 +90,34 @@ WEEKS = {
         "the slides used last year's logo",
         "the speaker notes were lost",
         "the slides had a spelling mistake",
+    ),
+    "encoding": (
+        "accented letters came out garbled in the CSV file",
+        "the disk was read-only",
+        "the file was not saved as UTF-8, so umlauts are broken",
+        "the recipient was on holiday",
+        "wrong character encoding in the exported file",
+    ),
+    "stale prices": (
+        "the quote used last month's prices",
+        "the signature block was missing",
+        "prices in the offer were out of date",
+        "the printer jammed",
+        "an old price list was used for the quote",
+    ),
+    "control: ticket": (
+        "the ticket was given to the wrong team",
+        "the phone line was busy",
+        "the ticket was closed too early",
+        "the survey link had expired",
+        "the ticket had no priority",
+    ),
+    "control: backup": (
+        "the backup was not encrypted",
+        "the dashboard was slow",
+        "the backup ran an hour late",
+        "a user was locked out",
+        "the backup left out the uploads folder",
     ),
 }
 

@@ -13,7 +13,7 @@ ALIKE = 0.4
 """The least mean similarity of a group's wordings."""
 ALIKE_APART_FROM_SHARED_WORDS = 0.28
 """The same without the words that all hold. A small model confirms nearly any group, so this must do its doubting."""
-_LINKED = 0.35
+_LINKED, _RESTATED, _UNRELATED = 0.35, 0.8, 0.2
 
 Similarities = Callable[[Sequence[str]], NDArray[np.float32]]
 
@@ -39,16 +39,24 @@ def to_group(parts: Sequence[Pattern], cause: str, advice: str, similarities: Si
     if len(parts) < 2:
         return None
     texts = [part.shared_wording if part.rule is None else f"{part.gist} {part.rule.text}" for part in parts]
-    own = [content_words(text) for text in texts]
-    shared = frozenset.intersection(*own)
+    shared = frozenset.intersection(*map(content_words, texts))
     if not shared and not _are_linked([*texts, f"{cause} {advice}"], similarities):
         return "its records have too little in common"
-    # "The tests failed" holds for all, and "the port was in use" for one.
-    claimed = content_words(cause) - shared
-    holders = [words for words in own if not claimed.isdisjoint(words)]
-    if len(holders) == 1 and claimed <= holders[0] and not _share_more_than_a_subject(texts, similarities):
-        return "its cause is that of one record only"
+    is_doubtful = content_words(cause) - shared and not _share_more_than_a_subject(texts, similarities)
+    if is_doubtful and _is_about_one(texts, shared, cause, advice, similarities):
+        return "its cause and its rule are those of one record only"
     return None
+
+
+def _is_about_one(
+    texts: Sequence[str], shared: frozenset[str], cause: str, advice: str, similarities: Similarities
+) -> bool:
+    """A small model often takes one record for the cause, and writes a rule that says nothing to the others."""
+    to_cause = similarities([cause, *texts])[0, 1:]
+    others = [_without(shared, text) for place, text in enumerate(texts) if place != to_cause.argmax()]
+    if to_cause.max() < _RESTATED or not (others := [text for text in others if content_words(text)]):
+        return False
+    return bool(similarities([_without(shared, advice) or advice, *others])[0, 1:].mean() < _UNRELATED)
 
 
 def _are_linked(texts: Sequence[str], similarities: Similarities) -> bool:
@@ -81,10 +89,12 @@ def _clusters(patterns: Sequence[Pattern], similarities: Similarities) -> Iterat
 def _share_more_than_a_subject(texts: Sequence[str], similarities: Similarities) -> bool:
     """Three unrelated faults of one invoice are alike only in the word "invoice"."""
     shared = frozenset.intersection(*map(content_words, texts))
-    rests = [
-        " ".join(word for word in text.split() if shared.isdisjoint(content_words(word))) for text in texts
-    ]
+    rests = [_without(shared, text) for text in texts]
     # A wording with nothing left says only what all say.
     if len(rests := [rest for rest in rests if content_words(rest)]) < 2:
         return True
     return bool(similarities(rests)[np.triu_indices(len(rests), 1)].mean() >= ALIKE_APART_FROM_SHARED_WORDS)
+
+
+def _without(stems: frozenset[str], text: str) -> str:
+    return " ".join(word for word in text.split() if stems.isdisjoint(content_words(word)))

@@ -48,11 +48,13 @@ class Training(Record):
                 f"{self.missing} more are needed. A line counts once it has had a trial, or been shown to a "
                 "graded run. The fixed rules decide."
             )
+        is_ahead = (self.curator or 0) > (self.rules or 0)
+        doubt = "That could still be chance" if is_ahead else "It is not ahead"
         decided = {
             "adopted": "It is adopted, and ranks what the budget admits, keeps and evicts.",
             "kept": "It is still ahead, so it stays in use.",
-            "declined": "That is no clear lead, so the fixed rules decide.",
-            "dropped": "It is no longer ahead, so it is dropped, and the fixed rules decide.",
+            "declined": f"{doubt}, so the fixed rules decide.",
+            "dropped": f"{doubt}, so it is dropped, and the fixed rules decide.",
         }[self.outcome]
         scores = f"on later history it scores {self.curator:+.2f}, and the fixed rules {self.rules:+.2f}"
         return f"Trained on {self.lines:,} lines: {scores}. {decided}{' That was a dry run.' * self.dry_run}"
