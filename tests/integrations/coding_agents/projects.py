@@ -30,8 +30,11 @@ def lines_of(root, status="active"):
 
 def settle(root):
     """Waits until the detached processes of this project's hooks have ended."""
-    deadline = time.monotonic() + 150
-    while any(_works_for(process, root) for process in Path("/proc").glob("[0-9]*")):
+    deadline, quiet = time.monotonic() + 150, 0
+    # A process that is just starting has no command line yet, so one look is not enough.
+    while quiet < 5:
+        is_busy = any(_works_for(process, root) for process in Path("/proc").glob("[0-9]*"))
+        quiet = 0 if is_busy else quiet + 1
         assert time.monotonic() < deadline, Project(root).faults()
         time.sleep(0.05)
 
